@@ -1,0 +1,81 @@
+"""Making a run from an original program's checkpoint."""
+
+import contextlib
+import dataclasses
+import logging
+
+import jax
+import numpy as np
+import optax
+
+from jaxspeech import console, storage
+from jaxspeech.api.run import Run
+from jaxspeech.devices import Devices
+from jaxspeech.errors import UserError
+from jaxspeech.hparams import Overrides, as_mapping
+from jaxspeech.interop.importer import Importer
+from jaxspeech.interop.keyword_cnn import KeywordCnnImporter
+from jaxspeech.recipes.config import configure
+from jaxspeech.registry import Registry
+from jaxspeech.storage import PathLike
+from jaxspeech.training.checkpoints import CheckpointWriter
+from jaxspeech.training.run_folder import RunFolder
+from jaxspeech.training.state import TrainState, flatten
+
+log = logging.getLogger(__name__)
+
+FORMATS: Registry[type[Importer]] = Registry("format")
+FORMATS.add("keyword_cnn", KeywordCnnImporter)
+
+
+def import_run(
+    *,
+    format: str,
+    source: PathLike,
+    output_dir: PathLike,
+    hparams_set: str | None = None,
+    hparams: Overrides = None,
+    data_dir: PathLike | None = None,
+) -> Run:
+    """Makes a run from a checkpoint, without the framework that wrote it. `train` can carry it on.
+
+    Args:
+      format: The original program: `keyword_cnn`, `transformer_xl` or `seq2seq`.
+      source: The checkpoint, or an `.npz` file that holds each tensor as `weights/<name>`.
+      hparams_set: With `hparams`, what the tensors cannot tell. By default the original's set.
+      data_dir: The data to evaluate on, and where vocabularies come from.
+    """
+    console.show_logs()
+    kind, folder = FORMATS[format], RunFolder(output_dir)
+    if folder.holds_run():
+        raise UserError(f"{folder.path} already holds a run; choose another output_dir")
+    data = storage.absolute(data_dir) if data_dir else None
+    importer = kind(storage.absolute(source), data)
+    overrides = {**importer.hparams, **as_mapping(hparams)}
+    config = configure(importer.problem, None, hparams_set or kind.faithful_set, overrides)
+    config = dataclasses.replace(config, data_dir=str(data) if data else None)
+    assets = importer.assets(config.hparams)
+    state = imported_state(importer, config.make_trainer(assets, Devices()).shapes())
+    with folder.writing():
+        folder.write_assets(assets)
+        with contextlib.closing(CheckpointWriter(folder.checkpoints)) as checkpoints:
+            checkpoints.save(importer.step, flatten(state))
+        folder.write_config(config.to_json())
+    log.info("imported step %d of %s into %s", importer.step, source, folder.path)
+    return Run(folder.path)
+
+
+def imported_state(importer: Importer, shapes: TrainState) -> TrainState:
+    """The checkpoint as a state with no carry. Moments that it lacks start from zero."""
+    step, variables = np.int32(importer.step), importer.convert(shapes.variables)
+    optimizer = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes.optimizer)
+    fields = optimizer["direction"]._fields
+    slots = importer.optimizer_slots(shapes.variables["params"])
+    if slots and slots.keys() <= set(fields):
+        optimizer["direction"] = optimizer["direction"]._replace(
+            **slots, **({"count": step} if "count" in fields else {})
+        )
+    elif slots:
+        log.warning("the checkpoint's optimiser state is for another optimizer, and is left out")
+    optimizer["rate"] = optax.ScaleByScheduleState(step)
+    return TrainState(step, variables, optimizer, None)

@@ -1,0 +1,1 @@
+"""Audio files, the decoded cache, features and augmentation."""

@@ -1,0 +1,46 @@
+"""Synthesised noise, for the `silence` class and for mixing into words."""
+
+import numpy as np
+
+
+def synthesise(rng: np.random.Generator, samples: int, sample_rate: int) -> np.ndarray:
+    """int16 noise at full scale, of a random colour and texture: hiss, rumble, hum, or drips."""
+    time = np.arange(samples) / sample_rate
+    source = rng.standard_normal(samples)
+    texture = rng.integers(6)
+    if texture == 0:  # Swelling and fading, like a machine or wind.
+        source *= 1 + rng.uniform(0.2, 0.9) * np.sin(
+            2 * np.pi * rng.uniform(0.5, 12) * time + rng.uniform(0, 6)
+        )
+    elif texture == 1:  # Hum with harmonics.
+        pitch = rng.uniform(45, 400)
+        hum = sum(
+            rng.random() * np.sin(2 * np.pi * pitch * k * time + rng.uniform(0, 6))
+            for k in range(1, 7)
+        )
+        source = source * rng.uniform(0.02, 1) + hum
+    elif texture == 2:
+        source = source * rng.uniform(0.02, 0.5) + _drips(rng, samples, sample_rate)
+    shaped = np.fft.irfft(np.fft.rfft(source) * _colour(rng, samples, sample_rate), samples)
+    return np.round(32767 * shaped / np.abs(shaped).max()).astype(np.int16)
+
+
+def _colour(rng: np.random.Generator, samples: int, sample_rate: int) -> np.ndarray:
+    """A gain for each frequency: a slope from brown to blue, often with resonances."""
+    octaves = np.log2(np.maximum(np.fft.rfftfreq(samples, 1 / sample_rate), 30) / 30)
+    decibels = rng.choice([0, -3, rng.uniform(-7, 3)]) * octaves
+    if rng.random() < 0.6:
+        knots = np.linspace(0, octaves[-1], rng.integers(4, 24))
+        decibels = decibels + np.interp(octaves, knots, rng.normal(0, 6, len(knots)))
+    return 10 ** (decibels / 20)
+
+
+def _drips(rng: np.random.Generator, samples: int, sample_rate: int) -> np.ndarray:
+    """Short damped tones at random times: a few are clicks, and hundreds are running water."""
+    time = np.arange(sample_rate // 25) / sample_rate
+    sound = np.zeros(samples + len(time))
+    for _ in range(1 + int(10 ** rng.uniform(0.3, 2.5) * samples / sample_rate)):
+        start, hertz = rng.integers(samples), 10 ** rng.uniform(2.5, 3.8)
+        ring = np.sin(2 * np.pi * hertz * time) * np.exp(-time * rng.uniform(100, 1000))
+        sound[start : start + len(time)] += rng.exponential(3) * ring
+    return sound[:samples]

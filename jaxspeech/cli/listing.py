@@ -1,0 +1,18 @@
+"""Shows the problems, models and hparams sets, or the hparams of one of them.
+
+Examples:
+  jaxspeech list
+  jaxspeech list keyword_cnn_kaggle
+"""
+
+from absl.flags import FlagValues
+
+from jaxspeech.cli.program import Program
+
+program = Program(__doc__, takes_paths=True)
+
+
+def action(flags: FlagValues, names: list[str]) -> None:
+    from jaxspeech.recipes import describe
+
+    print("\n\n".join(map(describe.hparams_of, names)) if names else describe.catalogue())

@@ -1,0 +1,117 @@
+"""Running a command: its own absl flags, its help, and its errors as exit statuses."""
+
+import ctypes
+import os
+import platform
+import sys
+import textwrap
+from collections.abc import Callable, Sequence
+
+from absl import flags
+
+from jaxspeech import console
+from jaxspeech.errors import TrainingError, UserError, unknown_name
+
+Action = Callable[[flags.FlagValues, list[str]], int | None]
+
+
+class Program:
+    """A command or script. Flags are defined on `flags`, so that no two programs share any.
+
+    Args:
+      doc: What `--help` prints above the flags.
+      takes_paths: Whether it has arguments besides flags.
+    """
+
+    def __init__(self, doc: str | None, *, takes_paths: bool = False) -> None:
+        self.doc, self.flags, self._takes_paths = (
+            (doc or "").strip(),
+            flags.FlagValues(),
+            takes_paths,
+        )
+        self._required: list[str] = []
+
+    def string(self, name: str, default: str | None, doc: str, *, required: bool = False) -> None:
+        flags.DEFINE_string(name, default, doc, flag_values=self.flags)
+        self._required += [name] * required
+
+    def integer(self, name: str, default: int | None, doc: str) -> None:
+        flags.DEFINE_integer(name, default, doc, flag_values=self.flags)
+
+    def number(self, name: str, default: float | None, doc: str) -> None:
+        flags.DEFINE_float(name, default, doc, flag_values=self.flags)
+
+    def switch(self, name: str, default: bool, doc: str) -> None:
+        flags.DEFINE_boolean(name, default, doc, flag_values=self.flags)
+
+    def help(self) -> str:
+        lines = [self.doc, ""]
+        for name in self.flags:
+            flag = self.flags[name]
+            note = " Required." * (name in self._required)
+            note += f" Default: {flag.default}." if flag.default not in (None, "") else ""
+            lines += [
+                f"  --{name}",
+                textwrap.indent(textwrap.fill(f"{flag.help}{note}", 90), " " * 6),
+            ]
+        return "\n".join(lines)
+
+    def run(self, action: Action, argv: Sequence[str] | None = None) -> int:
+        """Parses the arguments, calls `action(flags, paths)`, and returns the exit status."""
+        arguments = list(sys.argv[1:] if argv is None else argv)
+        if {"--help", "-h", "--helpfull"} & set(arguments):
+            print(self.help())
+            return 0
+        try:
+            paths = self._parse(arguments)
+            console.show_logs()
+            keep_freed_memory()
+            return action(self.flags, paths) or 0
+        except (UserError, TrainingError) as error:
+            print(f"error: {error}", file=sys.stderr)
+            return 2 if isinstance(error, UserError) else 1
+        except KeyboardInterrupt:
+            print("interrupted; finished checkpoints are intact", file=sys.stderr)
+            return 130
+        except BrokenPipeError:  # The reader, such as `head`, has had enough.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 141
+
+    def _parse(self, arguments: list[str]) -> list[str]:
+        self.flags.unparse_flags()
+        end = arguments.index("--") if "--" in arguments else len(arguments)
+        named = [_underscored(argument) for argument in arguments[:end]]
+        given = [argument[2:].partition("=")[0] for argument in named if argument.startswith("--")]
+        try:
+            _, *paths = self.flags(["", *named, *arguments[end:]])
+        except flags.UnrecognizedFlagError as error:
+            raise unknown_name(
+                "flag", f"--{error.flagname}", (f"--{name}" for name in self.flags)
+            ) from None
+        except flags.Error as error:
+            raise UserError(str(error)) from None
+        for name in given:
+            if name.endswith("hparams") and given.count(name) > 1:
+                raise UserError(f"--{name} is given twice; join the two with a comma")
+        if missing := [f"--{name}" for name in self._required if not self.flags[name].value]:
+            raise UserError(f"{' and '.join(missing)} must be given; see --help")
+        if paths and not self._takes_paths:
+            raise UserError(f"unexpected argument {paths[0]!r}; flags are written --name=value")
+        return paths
+
+
+def _underscored(argument: str) -> str:
+    if not argument.startswith("--"):
+        return argument
+    name, equals, value = argument[2:].partition("=")
+    return f"--{name.replace('-', '_')}{equals}{value}"
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc returning a step's buffers to the system: faulting them in again can take half of a CPU step."""
+    if platform.libc_ver()[0] == "glibc" and not any(
+        name.startswith("MALLOC_") for name in os.environ
+    ):
+        trim_threshold, mmap_max, arena_max = -1, -4, -8  # From malloc.h.
+        for option, value in ((trim_threshold, -1), (mmap_max, 0), (arena_max, 1)):
+            ctypes.CDLL(None).mallopt(option, value)

@@ -1,0 +1,1 @@
+"""Searching and sampling on the device."""

@@ -1,0 +1,28 @@
+"""The error that a user can cure, and helpers that word it."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(ValueError):
+    """A mistake in options or files. The message names the cause and, where known, the cure."""
+
+
+class TrainingError(RuntimeError):
+    """Training had to stop. The finished checkpoints are intact."""
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> UserError:
+    """The error for a name that is not among `known`, with the nearest ones."""
+    choices = sorted(known)
+    near = difflib.get_close_matches(name, choices, n=3)
+    if near:
+        return UserError(f"unknown {kind} {name!r}; did you mean {' or '.join(map(repr, near))}?")
+    return UserError(f"unknown {kind} {name!r}; choose from: {', '.join(choices) or '(none)'}")
+
+
+def abridged(items: Iterable[object], limit: int = 5, separator: str = ", ") -> str:
+    """Lists the first few items and counts the rest."""
+    names = [str(item) for item in items]
+    rest = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return separator.join(names[:limit]) + rest

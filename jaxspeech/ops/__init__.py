@@ -1,0 +1,1 @@
+"""Tuned primitives, each beside the plain twin that defines its result."""

@@ -1,0 +1,31 @@
+"""Dropout from a counter hash.
+
+Each element's bits are a hash of the key and its index in the whole array, so they depend neither
+on the sharding nor on rows added at the end. The hash fuses into the op that uses it, and costs a
+few integer instructions where Threefry, behind `jax.random.bernoulli`, costs about a hundred.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+
+
+def random_bits(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """32 uniform bits for each element."""
+    first, second = jax.random.key_data(key)[:2]
+    index = jax.lax.iota(jnp.uint32, math.prod(shape)).reshape(shape)
+    # Xor-shifts and odd multipliers are bijections. Keying twice keeps the streams of two keys
+    # from being shifted copies of each other.
+    x = (index + first) * jnp.uint32(0x9E3779B1)
+    x = (x ^ (x >> 16) ^ second) * jnp.uint32(0x85EBCA6B)
+    x = (x ^ (x >> 13)) * jnp.uint32(0xC2B2AE35)
+    return x ^ (x >> 16)
+
+
+def dropout(x: jax.Array, rate: float, *, key: jax.Array | None) -> jax.Array:
+    """Zeroes each element with probability `rate` and rescales the rest. No key, no dropout."""
+    if key is None or rate == 0:
+        return x
+    kept = random_bits(key, x.shape) >= jnp.uint32(int(rate * 2**32))
+    return jnp.where(kept, x * (1 / (1 - rate)), 0)

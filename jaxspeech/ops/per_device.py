@@ -1,0 +1,43 @@
+"""Running an op on each device's own rows.
+
+An op that scans or sorts over the batch would make the compiler gather the whole batch on every
+device. Under `over_rows` it sees the local rows alone. Without a mesh in scope it is just called.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax.sharding import PartitionSpec
+
+DATA_AXIS = "data"
+"""The mesh axis that the rows of a batch are divided over."""
+
+
+def over_rows(
+    function: Callable[..., Any], *, shared: int = 0, total: bool = False
+) -> Callable[..., Any]:
+    """Wraps `function`, whose arguments and results have the batch as their first axis.
+
+    Args:
+      function: Treats rows independently.
+      shared: This many leading arguments, such as weights, are whole on every device.
+      total: The results are sums over rows, and are added up over the devices.
+    """
+
+    def local(*arguments: Any) -> Any:
+        result = function(*arguments)
+        return jax.lax.psum(result, DATA_AXIS) if total else result
+
+    def call(*arguments: Any) -> Any:
+        mesh = jax.sharding.get_abstract_mesh()
+        if mesh.shape.get(DATA_AXIS, 1) == 1 or DATA_AXIS in mesh.manual_axes:
+            return function(*arguments)
+        whole, rows = PartitionSpec(), PartitionSpec(DATA_AXIS)
+        specs = (whole,) * shared + (rows,) * (len(arguments) - shared)
+        mapped = jax.shard_map(
+            local, in_specs=specs, out_specs=whole if total else rows, check_vma=False
+        )
+        return mapped(*arguments)
+
+    return call

@@ -1,0 +1,65 @@
+"""What every data set gives the trainer."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from etils import epath
+
+from jaxspeech.batches import Assets, Batch, Split
+from jaxspeech.hparams import Group, HParams
+
+if TYPE_CHECKING:
+    import grain
+
+
+class Problem(abc.ABC):
+    """A data set. Constructing one reads and checks the data, or raises `UserError`.
+
+    Attributes:
+      groups: The hparams that it reads.
+      assets: Labels or vocabularies: those of the run if given, or else made from the data.
+      fingerprint: A hash of the data's content, whatever its place.
+      protocol: A name for how the data is split and scored.
+    """
+
+    groups: ClassVar[tuple[type[Group], ...]]
+    assets: Assets
+    fingerprint: str
+    protocol: str
+
+    @abc.abstractmethod
+    def __init__(
+        self, hparams: HParams, data_dir: epath.Path, assets: Assets | None = None
+    ) -> None: ...
+
+    @abc.abstractmethod
+    def train_batches(self, seed: int) -> grain.MapDataset[Batch]:
+        """An endless data set, whose element `step` depends on `(seed, step)` alone."""
+
+    @abc.abstractmethod
+    def eval_batches(self, split: Split) -> grain.MapDataset[Batch]:
+        """One ordered pass under `hparams.for_evaluation()`. It is empty if there is no such split."""
+
+
+class _Computed:
+    def __init__(self, make: Callable[[int], Batch], count: int) -> None:
+        self._make, self._count = make, count
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: Any) -> Batch:
+        return self._make(int(index))
+
+
+def batch_source(make: Callable[[int], Batch], count: int = 2**31) -> grain.MapDataset[Batch]:
+    """A Grain data set whose element i is `make(i)`.
+
+    An element is a whole batch: Grain's cost for each element would be a tenth of a small step.
+    """
+    import grain
+
+    return grain.MapDataset.source(_Computed(make, count))

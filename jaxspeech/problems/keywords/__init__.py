@@ -1,0 +1,1 @@
+"""Keyword classification from folders of clips."""

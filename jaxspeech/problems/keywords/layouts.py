@@ -1,0 +1,182 @@
+"""The ways in which keyword recordings lie on disk. The layout is told by content, not by place.
+
+* Folders: `<word>/<clip>`, at the top or below `train/audio` (Kaggle) or `audio`.
+* Arrays: `wav-<part>.npy` beside `files-<part>.csv`, for the parts `train`, `noise` and `test`.
+"""
+
+import dataclasses
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+from etils import epath
+
+from jaxspeech import console, storage
+from jaxspeech.audio import files
+from jaxspeech.batches import Split
+from jaxspeech.errors import UserError, abridged
+from jaxspeech.ragged import Ragged
+from jaxspeech.text.reading import normalise, open_bytes, read_lines, read_table
+
+log = logging.getLogger(__name__)
+
+NOISE = "_background_noise_"
+ARRAY_RATE = 16_000
+_LISTS: dict[Split, str] = {"valid": "validation_list.txt", "test": "testing_list.txt"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Recording:
+    """One file, or one row of an array.
+
+    Attributes:
+      name: Its path below the data folder, such as `yes/0a7c2a8d_nohash_0.wav`.
+      word: The folder that it is in.
+      speaker: Who spoke it, if the name tells.
+    """
+
+    name: str
+    word: str
+    speaker: str | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Corpus:
+    """Recordings, their samples, and the names and speakers that the data itself holds out."""
+
+    recordings: Sequence[Recording]
+    audio: Ragged
+    held_out: dict[Split, set[str]]
+
+
+def speaker_of(name: str) -> str | None:
+    head, mark, _ = name.rpartition("/")[2].partition("_nohash_")
+    return head if mark else None
+
+
+def has_arrays(data_dir: epath.Path) -> bool:
+    return (data_dir / "wav-train.npy").exists()
+
+
+def load(data_dir: epath.Path, sample_rate: int) -> Corpus:
+    """Reads whichever layout `data_dir` has. Audio is decoded once, into the cache."""
+    if not data_dir.is_dir():
+        raise UserError(f"the data folder {data_dir} does not exist, or is not a folder")
+    return (
+        _load_arrays(data_dir, sample_rate)
+        if has_arrays(data_dir)
+        else _load_folders(data_dir, sample_rate)
+    )
+
+
+def audio_root(data_dir: epath.Path) -> epath.Path:
+    """The folder that holds the words' folders."""
+    for inner in (data_dir / "train" / "audio", data_dir / "audio"):
+        if inner.is_dir() and any(child.is_dir() for child in inner.iterdir()):
+            return inner
+    return data_dir
+
+
+def _load_folders(data_dir: epath.Path, sample_rate: int) -> Corpus:
+    root = audio_root(data_dir)
+    named = {normalise("/".join(path.parts[len(root.parts) :])): path for path in files.find(root)}
+    if loose := [name for name in named if "/" not in name]:
+        log.warning("passing over audio that is in no word's folder: %s", abridged(loose))
+    names = sorted(name for name in named if "/" in name)
+    recordings = [Recording(name, name.partition("/")[0], speaker_of(name)) for name in names]
+    if all(recording.word == NOISE for recording in recordings):
+        raise UserError(
+            f"{data_dir} has no clips; put them in a folder for each word, as in yes/one.wav"
+        )
+    paths = [named[name] for name in names]
+    held_out = {}
+    for split, list_name in _LISTS.items():
+        places = [root / list_name] + ([root.parent / list_name] if root != data_dir else [])
+        if found := next((place for place in places if place.exists()), None):
+            held_out[split] = _read_list(found)
+    return Corpus(recordings, _cache(paths, sample_rate, _decode_all(paths, sample_rate)), held_out)
+
+
+def _read_list(path: epath.Path) -> set[str]:
+    """Each line's speaker, or its `<word>/<file>` in lower case where the name tells no speaker."""
+    lines = (line.strip(" \t,;\"'").replace("\\", "/") for line in read_lines(path))
+    return {speaker_of(line) or list_key(line) for line in lines if line}
+
+
+def list_key(name: str) -> str:
+    return "/".join(name.split("/")[-2:]).lower()
+
+
+def _decode_all(paths: Sequence[epath.Path], sample_rate: int) -> Iterator[np.ndarray]:
+    log.info("decoding %d audio files into the cache", len(paths))
+    failures = []
+    with console.progress("decoding", len(paths)) as report:
+        for done, path in enumerate(paths, 1):
+            try:
+                yield files.read(path, sample_rate)
+            except UserError as error:
+                failures.append(str(error))
+            report(done)
+    if failures:
+        listed = "\n  ".join(failures[:20])
+        raise UserError(
+            f"{len(failures)} audio file(s) cannot be read; mend or remove them:\n  {listed}"
+        )
+
+
+def _cache(paths: Sequence[epath.Path], sample_rate: int, rows: Iterable[np.ndarray]) -> Ragged:
+    key = storage.stamps(paths), sample_rate
+    return Ragged(
+        storage.cached("audio-v1", key, lambda folder: Ragged.write(folder, rows, np.int16))
+    )
+
+
+def _load_arrays(data_dir: epath.Path, sample_rate: int) -> Corpus:
+    parts = [part for part in ("train", "noise") if (data_dir / f"wav-{part}.npy").exists()]
+    recordings, valid, arrays = [], set(), []
+    for part in parts:
+        table, array = read_array(data_dir, part, ("label", "speaker", "is_validation"))
+        arrays.append(array)
+        for index, row in enumerate(table):
+            word = NOISE if part == "noise" else row["label"]
+            recordings.append(Recording(f"{word}/{part} row {index}", word, row["speaker"] or None))
+            flag = row["is_validation"].lower()
+            if not (flag.replace(".", "", 1).isdecimal() or flag in ("true", "false")):
+                raise UserError(
+                    f"{data_dir}/files-{part}.csv, row {index + 1}: is_validation is {flag!r}, not 0 or 1"
+                )
+            if part == "train" and flag != "false" and flag.strip("0."):
+                valid.add(row["speaker"] or list_key(recordings[-1].name))
+    rows = (array_row(row, sample_rate) for array in arrays for row in array)
+    audio = _cache([data_dir / f"wav-{part}.npy" for part in parts], sample_rate, rows)
+    return Corpus(recordings, audio, {"valid": valid})
+
+
+def read_array(
+    data_dir: epath.Path, part: str, columns: Sequence[str]
+) -> tuple[list[dict[str, str]], np.ndarray]:
+    """One part of the array layout: the table's rows, and the recordings that they describe."""
+    array_path, table_path = data_dir / f"wav-{part}.npy", data_dir / f"files-{part}.csv"
+    table = read_table(table_path, columns)
+    with open_bytes(array_path) as file:
+        try:
+            array = (
+                np.load(file)
+                if storage.is_remote(array_path)
+                else np.load(array_path, mmap_mode="r")
+            )
+        except (ValueError, EOFError) as error:
+            raise UserError(f"cannot read {array_path}: {error}") from None
+    if array.ndim != 2 or array.dtype.kind not in "if" or not array.shape[1]:
+        raise UserError(
+            f"{array_path} must hold a recording in each row, not {array.dtype}{list(array.shape)}"
+        )
+    if len(table) != len(array):
+        raise UserError(f"{table_path} has {len(table)} rows, but {array_path} has {len(array)}")
+    return table, array
+
+
+def array_row(row: np.ndarray, sample_rate: int) -> np.ndarray:
+    """A row at int16 scale, less the padding beyond its first second."""
+    length = max(len(np.trim_zeros(row, "b")), ARRAY_RATE)
+    return files.from_array(np.clip(row[:length], -32768, 32767) / 32768, ARRAY_RATE, sample_rate)

@@ -1,0 +1,193 @@
+"""A run's configuration: the one way to build it, and the parts that it builds."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+from jaxspeech import storage
+from jaxspeech.batches import Assets, BatchHParams
+from jaxspeech.devices import Devices
+from jaxspeech.errors import UserError
+from jaxspeech.hparams import HParams, Overrides, as_mapping, spell
+from jaxspeech.problems.base import Problem
+from jaxspeech.recipes.catalogue import MODELS, PROBLEMS, SETS
+from jaxspeech.storage import PathLike
+from jaxspeech.tasks.base import Task
+from jaxspeech.training.loop import LoopHParams
+from jaxspeech.training.optimizers import OptimizerHParams, make_optimizer
+from jaxspeech.training.step import Trainer
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    """What `config.json` holds.
+
+    Attributes:
+      data_dir: Where the data was when the run was last trained.
+      data_fingerprint: A hash of that data. An imported run has none until it is trained.
+    """
+
+    problem: str
+    model: str
+    hparams_set: str
+    random_seed: int
+    hparams: HParams
+    data_dir: str | None = None
+    data_fingerprint: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "hparams": self.hparams.values()}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Config:
+        """An hparam that is newer than the run takes its default, which must keep the old behaviour."""
+        try:
+            hparams = default_hparams(stored["problem"], stored["model"]).replace(stored["hparams"])
+            return cls(**{**stored, "hparams": hparams})
+        except (KeyError, TypeError) as error:
+            raise UserError(f"the run's config.json is damaged: {error}") from None
+
+    def differences(self, other: Config) -> list[str]:
+        """How `other` is another run than this, in words."""
+        mine, theirs = self._identity(), other._identity()
+        changed = [name for name in mine if name in theirs and mine[name] != theirs[name]]
+        return [f"{name}={spell(mine[name])}, not {spell(theirs[name])}" for name in changed]
+
+    def _identity(self) -> dict[str, Any]:
+        free = vars(self.hparams[LoopHParams])
+        hparams = {name: value for name, value in self.hparams.values().items() if name not in free}
+        return {
+            "problem": self.problem,
+            "model": self.model,
+            "random_seed": self.random_seed,
+            **hparams,
+        }
+
+    def for_evaluation(self, overrides: Overrides = None) -> Config:
+        changes = as_mapping(overrides)
+        for name in changes.keys() & (
+            vars(self.hparams[OptimizerHParams]) | vars(self.hparams[LoopHParams])
+        ):
+            raise UserError(f"hparam {name!r} matters only in training")
+        return dataclasses.replace(
+            self, hparams=self.hparams.for_evaluation().replace(changes).for_evaluation()
+        )
+
+    def make_problem(self, data_dir: PathLike, assets: Assets | None = None) -> Problem:
+        return PROBLEMS[self.problem].problem(self.hparams, storage.absolute(data_dir), assets)
+
+    def make_task(self, assets: Assets) -> Task:
+        model = MODELS[self.model]
+        return PROBLEMS[self.problem].task(
+            self.hparams, assets, functools.partial(model.module, self.hparams[model.hparams])
+        )
+
+    def make_trainer(self, assets: Assets, devices: Devices) -> Trainer:
+        loop = self.hparams[LoopHParams]
+        return Trainer(
+            self.make_task(assets),
+            make_optimizer(self.hparams[OptimizerHParams], loop.train_steps),
+            devices,
+            rows=self.hparams[BatchHParams].batch_size,
+            seed=self.random_seed,
+            steps_per_dispatch=loop.steps_per_dispatch or (1 if devices.platform == "cpu" else 8),
+        )
+
+
+def default_hparams(problem: str, model: str) -> HParams:
+    """Every hparam that this pair has."""
+    data, network = PROBLEMS[problem], MODELS[model]
+    if data.task not in network.tasks:
+        fitting = [name for name, entry in MODELS.items() if data.task in entry.tasks]
+        raise UserError(
+            f"the model {model!r} cannot learn the problem {problem!r}; use {' or '.join(fitting)}"
+        )
+    groups = (
+        *data.problem.groups,
+        *data.task.groups,
+        network.hparams,
+        BatchHParams,
+        OptimizerHParams,
+        LoopHParams,
+    )
+    return HParams(group() for group in groups)
+
+
+def configure(
+    problem: str,
+    model: str | None = None,
+    hparams_set: str | None = None,
+    hparams: Overrides = None,
+    *,
+    train_steps: int | None = None,
+    random_seed: int | None = None,
+    stored: Config | None = None,
+) -> Config:
+    """Builds a configuration from the defaults, the set, the problem's preset, then `hparams`.
+
+    With `stored`, whatever is not given is as in that run.
+    """
+    overrides = dict(as_mapping(hparams))
+    if train_steps is not None:
+        if "train_steps" in overrides:
+            raise UserError("train_steps is given twice: on its own and among the hparams")
+        overrides["train_steps"] = train_steps
+    if random_seed is None:
+        random_seed = stored.random_seed if stored else 0
+    if not 0 <= random_seed < 2**32:
+        raise UserError(f"random_seed must be from 0 to {2**32 - 1}, not {random_seed}")
+
+    if (
+        stored
+        and MODELS[stored.model].tasks.count(PROBLEMS[problem].task)
+        and model in (None, stored.model)
+    ):
+        hparams_set = hparams_set or stored.hparams_set
+    model, hparams_set = _choose(problem, model, hparams_set)
+    defaults = default_hparams(problem, model)
+    layers = [SETS[hparams_set].values, PROBLEMS[problem].preset]
+    if stored and stored.hparams_set == hparams_set:
+        layers.append(
+            {
+                name: value
+                for name, value in stored.hparams.values().items()
+                if name in defaults.values()
+            }
+        )
+    settled = "warmup_steps" in overrides or (
+        len(layers) > 2 and bool(stored and stored.data_fingerprint)
+    )
+    chosen = _fit_warmup(defaults.replace(*layers, overrides), settled=settled)
+    chosen.for_evaluation()  # Validates the `eval_` values now, and not after the first stretch of training.
+    return Config(problem, model, hparams_set, random_seed, chosen)
+
+
+def _choose(problem: str, model: str | None, hparams_set: str | None) -> tuple[str, str]:
+    if not hparams_set:
+        hparams_set = PROBLEMS[problem].default_set
+        if model and SETS[hparams_set].model != model:
+            hparams_set = MODELS[model].default_set
+    owner = SETS[hparams_set].model
+    if model and MODELS[model] is not MODELS[owner]:
+        raise UserError(
+            f"the hparams set {hparams_set!r} is for the model {owner!r}, not {model!r}"
+        )
+    return owner, hparams_set
+
+
+def _fit_warmup(hparams: HParams, *, settled: bool) -> HParams:
+    """Shrinks a set's warm-up to a tenth of a run that it would fill half of.
+
+    One that is `settled`, by the user or by the run being resumed, is only checked.
+    """
+    optimizer, steps = hparams[OptimizerHParams], hparams[LoopHParams].train_steps
+    if not settled and optimizer.warmup_steps > steps // 2:
+        return hparams.replace({"warmup_steps": steps // 10})
+    if optimizer.ends_with_run and optimizer.warmup_steps >= steps:
+        raise UserError(
+            f"warmup_steps={optimizer.warmup_steps} must be less than train_steps={steps}"
+        )
+    return hparams

@@ -1,0 +1,57 @@
+"""The registries as text, for `jaxspeech list`."""
+
+import dataclasses
+import inspect
+import typing
+from typing import Literal
+
+from jaxspeech.errors import unknown_name
+from jaxspeech.hparams import spell
+from jaxspeech.recipes.catalogue import MODELS, PROBLEMS, SETS
+from jaxspeech.recipes.config import configure
+
+
+def catalogue() -> str:
+    sections = {
+        "Problems": {
+            name: f"{entry.summary} Default set: {entry.default_set}."
+            for name, entry in PROBLEMS.items()
+        },
+        "Models": {name: entry.summary for name, entry in MODELS.items()},
+        "Hparams sets": {name: entry.summary for name, entry in SETS.items()},
+    }
+    lines = []
+    for title, rows in sections.items():
+        lines += [f"{title}:", *(f"  {name:26}{summary}" for name, summary in rows.items()), ""]
+    return "\n".join([*lines, "`jaxspeech list NAME` shows the hparams of any of these."])
+
+
+def hparams_of(name: str) -> str:
+    """Each hparam's value and meaning, for a problem, or for a model or set on its usual problem."""
+    if name in PROBLEMS:
+        config = configure(name)
+    elif name in MODELS or name in SETS:
+        hparams_set = name if name in SETS else MODELS[name].default_set
+        tasks = MODELS[SETS[hparams_set].model].tasks
+        fitting = [problem for problem, entry in PROBLEMS.items() if entry.task in tasks]
+        usual = [problem for problem in fitting if PROBLEMS[problem].default_set == hparams_set]
+        config = configure((usual or fitting)[0], hparams_set=hparams_set)
+    else:
+        raise unknown_name("problem, model or set", name, [*PROBLEMS, *MODELS, *SETS])
+    lines = [
+        f"--problem={config.problem} --model={config.model} --hparams_set={config.hparams_set}"
+    ]
+    for group in config.hparams:
+        lines += ["", inspect.cleandoc(group.__doc__ or "").splitlines()[0]]
+        kinds = typing.get_type_hints(type(group))
+        for field in dataclasses.fields(group):
+            kind, doc = kinds[field.name], field.metadata.get("doc", "")
+            choices = (
+                f" One of {', '.join(typing.get_args(kind))}."
+                if typing.get_origin(kind) is Literal
+                else ""
+            )
+            lines.append(
+                f"  {field.name + '=' + spell(getattr(group, field.name)):34} {doc}{choices}"
+            )
+    return "\n".join(lines)

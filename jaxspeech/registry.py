@@ -1,0 +1,35 @@
+"""A table of named things, with helpful errors."""
+
+from collections.abc import Iterator, Mapping
+from typing import TypeVar
+
+from jaxspeech.errors import UserError, unknown_name
+
+T = TypeVar("T")
+
+
+class Registry(Mapping[str, T]):
+    """A mapping whose names are given once, and whose failed look-ups suggest near names."""
+
+    def __init__(self, kind: str) -> None:
+        self.kind = kind
+        self._entries: dict[str, T] = {}
+
+    def add(self, name: str, entry: T) -> None:
+        if name in self._entries:
+            raise UserError(f"the {self.kind} {name!r} is already registered")
+        self._entries[name] = entry
+
+    def __getitem__(self, name: str) -> T:
+        if name not in self._entries:
+            raise unknown_name(self.kind, name, self._entries)
+        return self._entries[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._entries
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)

@@ -1,0 +1,119 @@
+"""Paths, atomic writes and the local cache."""
+
+import contextlib
+import fcntl
+import hashlib
+import json
+import os
+import pathlib
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from etils import epath
+
+from jaxspeech.errors import UserError
+
+PathLike = str | os.PathLike[str]
+
+
+def is_remote(path: PathLike) -> bool:
+    return "://" in os.fspath(path)
+
+
+def absolute(path: PathLike) -> epath.Path:
+    """An absolute path. `resolve()` would turn `gs://bucket` into a local path."""
+    if is_remote(path):
+        return epath.Path(path)
+    return epath.Path(os.path.abspath(os.path.expanduser(path)))
+
+
+def write_atomically(path: epath.Path, content: str | bytes) -> None:
+    """Replaces `path` in one move, so that a reader or a crash sees the old file or the new."""
+    partial = path.parent / f".{path.name}.partial"
+    partial.write_bytes(
+        content.encode(errors="surrogateescape") if isinstance(content, str) else content
+    )
+    partial.replace(path)
+
+
+def write_json(path: epath.Path, value: Any) -> None:
+    write_atomically(path, json.dumps(value, indent=1) + "\n")
+
+
+def read_json(path: epath.Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise UserError(f"cannot read {path}: {error}") from None
+
+
+def digest(*values: Any) -> str:
+    """A hash of values that JSON can hold."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def stamps(paths: Iterable[epath.Path]) -> list[tuple[str, int, int]]:
+    """Names, sizes and times of change: what tells a cache that its files are still the same."""
+    found = []
+    for path in paths:
+        try:
+            if is_remote(path):
+                remote = path.stat()
+                found.append((str(path), remote.length, remote.mtime))
+            else:
+                local = os.stat(path)
+                found.append((str(path), local.st_size, max(local.st_mtime_ns, local.st_ctime_ns)))
+        except OSError as error:
+            raise UserError(f"cannot read {path}: {error.strerror}") from None
+    return found
+
+
+@contextlib.contextmanager
+def lock(path: PathLike, *, wait: bool) -> Iterator[None]:
+    """Holds a lock that dies with its process. Unless `wait`, raises `BlockingIOError` if taken."""
+    with open(path, "a") as file:
+        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        yield
+
+
+def cache_root() -> pathlib.Path:
+    """`$JAXSPEECH_CACHE`, or `jaxspeech` in the user's cache folder."""
+    if chosen := os.environ.get("JAXSPEECH_CACHE"):
+        return pathlib.Path(chosen)
+    return pathlib.Path(
+        os.environ.get("XDG_CACHE_HOME") or pathlib.Path.home() / ".cache", "jaxspeech"
+    )
+
+
+def cached(kind: str, key: Any, build: Callable[[epath.Path], None]) -> epath.Path:
+    """The cache folder for `key`, which `build` fills the first time.
+
+    The folder appears only when complete. Of two processes, one builds while the other waits.
+    `kind` carries the format's version, as in `audio-v1`.
+    """
+    folder = cache_root() / kind / digest(key)
+    if not folder.exists():
+        partial = folder.with_suffix(".partial")
+        try:
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            with lock(folder.with_suffix(".lock"), wait=True):
+                if not folder.exists():
+                    _build_in(partial, build)
+                    partial.rename(folder)
+        except OSError as error:
+            raise UserError(
+                f"cannot write the cache in {cache_root()}: {error}; "
+                "set JAXSPEECH_CACHE to a folder with room"
+            ) from None
+    return epath.Path(folder)
+
+
+def _build_in(partial: pathlib.Path, build: Callable[[epath.Path], None]) -> None:
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir()
+    try:
+        build(epath.Path(partial))
+    except BaseException:
+        shutil.rmtree(partial, ignore_errors=True)
+        raise

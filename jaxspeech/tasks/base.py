@@ -1,0 +1,114 @@
+"""What the one training step asks of a task, and what a run asks of a predictor."""
+
+from __future__ import annotations
+
+import abc
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import flax.linen as nn
+import jax
+import numpy as np
+
+from jaxspeech.batches import Assets, Batch, Split
+from jaxspeech.devices import Devices
+from jaxspeech.errors import UserError
+from jaxspeech.hparams import Group, HParams, Overrides, hparam
+from jaxspeech.problems.base import Problem
+
+Variables = Mapping[str, Any]
+"""Flax collections: `params`, and others such as `batch_stats`."""
+
+Sums = Mapping[str, Any]
+"""Metrics that add up over batches. `loss` is in nats, over `count` predictions in `examples` examples."""
+
+
+@dataclasses.dataclass(frozen=True)
+class SmoothingHParams(Group):
+    """The training loss."""
+
+    label_smoothing: float = hparam(
+        0.0, "Share of the target spread over all classes.", least=0, below=1
+    )
+
+
+class Outcome(NamedTuple):
+    """A forward pass: its metrics, the next recurrent state, and the collections that it changed."""
+
+    sums: Sums
+    carry: Any = None
+    changed: Variables = {}
+
+
+class Task(abc.ABC):
+    """Joins a model to a kind of data. Its methods on arrays are pure.
+
+    Attributes:
+      groups: The hparams that it reads.
+      unit: What `count` counts, for the log.
+    """
+
+    groups: ClassVar[tuple[type[Group], ...]]
+    unit: ClassVar[str]
+
+    @abc.abstractmethod
+    def __init__(
+        self, hparams: HParams, assets: Assets, make_model: Callable[..., nn.Module]
+    ) -> None:
+        """`make_model` takes the sizes that the data decides, such as the number of classes."""
+
+    @abc.abstractmethod
+    def init(self, key: jax.Array) -> Variables: ...
+
+    def initial_carry(self, rows: int) -> Any:
+        """State that each row carries from batch to batch. Every array has the rows first."""
+        return None
+
+    @abc.abstractmethod
+    def loss(
+        self, variables: Variables, carry: Any, batch: Batch, *, key: jax.Array | None
+    ) -> tuple[jax.Array, Outcome]:
+        """The quantity to minimise. `key` is None in evaluation."""
+
+    def gradients(
+        self, variables: Variables, carry: Any, batch: Batch, *, key: jax.Array
+    ) -> tuple[Any, Mapping[str, jax.Array], Outcome]:
+        """The gradient of `loss`, and any further statistics of it that an optimiser may want."""
+        gradients, outcome = jax.grad(
+            lambda params: self.loss({**variables, "params": params}, carry, batch, key=key),
+            has_aux=True,
+        )(variables["params"])
+        return gradients, {}, outcome
+
+    def summarise(self, sums: Mapping[str, np.ndarray]) -> dict[str, Any]:
+        """Turns totals into the figures that people read."""
+        return {"loss": float(sums["loss"] / sums["count"])}
+
+    @abc.abstractmethod
+    def predictor(self, variables: Variables, devices: Devices) -> Predictor: ...
+
+
+class Predictor(abc.ABC):
+    """A trained model on the devices. It keeps what it compiles."""
+
+    @abc.abstractmethod
+    def predict(self, inputs: Any, options: Overrides) -> list[Any]:
+        """One result for each input."""
+
+    @abc.abstractmethod
+    def lines(self, paths: Sequence[str], options: Overrides) -> Iterator[str | UserError]:
+        """What `jaxspeech predict` prints, with an error in place of each input that is unusable."""
+
+    def score(
+        self, problem: Problem, split: Split, max_batches: int | None, options: Overrides
+    ) -> dict[str, Any]:
+        """The metrics that need decoding."""
+        if options:
+            raise UserError("this run's evaluation does not decode, so it takes no decode_hparams")
+        return {}
+
+
+def decode_options(defaults: Group, options: Overrides) -> Any:
+    """`defaults` with `--decode_hparams` applied."""
+    return HParams([defaults]).replace(options)[type(defaults)]

@@ -1,0 +1,106 @@
+"""Giving each clip a label."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxspeech.audio import augment, features
+from jaxspeech.audio.augment import AugmentHParams
+from jaxspeech.audio.clips import ClipHParams
+from jaxspeech.audio.features import FeatureHParams
+from jaxspeech.batches import Assets, Batch
+from jaxspeech.devices import Devices
+from jaxspeech.hparams import HParams
+from jaxspeech.tasks.base import Outcome, SmoothingHParams, Sums, Task, Variables
+from jaxspeech.tasks.labelling import Labeller
+
+if TYPE_CHECKING:
+    from jaxtyping import Array, Float, Int
+
+
+class Classification(Task):
+    """Features and augmentation run inside the step, so the host only copies int16 samples."""
+
+    groups = (ClipHParams, FeatureHParams, AugmentHParams, SmoothingHParams)
+    unit = "clips"
+
+    def __init__(
+        self, hparams: HParams, assets: Assets, make_model: Callable[..., nn.Module]
+    ) -> None:
+        self.hparams, self.clip = hparams, hparams[ClipHParams]
+        self.labels: list[str] = assets["labels"]
+        self.model = make_model(len(self.labels))
+
+    def init(self, key: jax.Array) -> Variables:
+        return self.model.init(key, self.features(jnp.zeros((1, self.clip.clip_samples))))
+
+    def features(self, waveform: Float[Array, "B L"]) -> Float[Array, "B T F C"]:
+        return features.compute(waveform, self.hparams[FeatureHParams], self.clip.sample_rate)
+
+    def logits(self, variables: Variables, audio: Int[Array, "B L"]) -> Float[Array, "B K"]:
+        return jnp.asarray(self.model.apply(variables, self.features(audio / 32768)))
+
+    def loss(
+        self, variables: Variables, carry: Any, batch: Batch, *, key: jax.Array | None
+    ) -> tuple[jax.Array, Outcome]:
+        weight, changed = batch["weight"], {}
+        if key is None:
+            logits = self.logits(variables, batch["audio"])
+        else:
+            augment_key, dropout_key = jax.random.split(key)
+            logits, changed = self.model.apply(
+                variables,
+                self._augmented_features(batch, augment_key),
+                weight,
+                train=True,
+                rngs={"dropout": dropout_key},
+                mutable=["batch_stats"],
+            )
+        smoothing = self.hparams[SmoothingHParams].label_smoothing
+        sums = metric_sums(logits, batch["label"], weight)
+        uniform = -(weight * jax.nn.log_softmax(logits).mean(-1)).sum()
+        return ((1 - smoothing) * sums["loss"] + smoothing * uniform) / sums["count"], Outcome(
+            sums, None, changed
+        )
+
+    def _augmented_features(self, batch: Batch, key: jax.Array) -> Float[Array, "B T F C"]:
+        hparams, (waveform_key, mask_key) = self.hparams[AugmentHParams], jax.random.split(key)
+        waveform = batch["audio"] / 32768
+        noise = batch["noise"] / 32768 if hparams.noise_prob else jnp.zeros_like(waveform)
+        waveform = augment.change_waveform(
+            waveform, noise, hparams, self.clip.sample_rate, key=waveform_key
+        )
+        return augment.mask_features(self.features(waveform), hparams, key=mask_key)
+
+    def summarise(self, sums: Mapping[str, np.ndarray]) -> dict[str, Any]:
+        """The mean over classes covers those that occur, and the others are named."""
+        pairs = list(zip(self.labels, sums["class_correct"], sums["class_count"], strict=True))
+        by_class = {label: float(correct / count) for label, correct, count in pairs if count}
+        return super().summarise(sums) | {
+            "accuracy": float(sums["class_correct"].sum() / sums["count"]),
+            "mean_class_accuracy": float(np.mean(list(by_class.values()))),
+            "class_accuracy": by_class,
+            "absent_classes": [label for label in self.labels if label not in by_class],
+        }
+
+    def predictor(self, variables: Variables, devices: Devices) -> Labeller:
+        return Labeller(self.logits, variables, devices, self.labels, self.clip)
+
+
+def metric_sums(
+    logits: Float[Array, "B K"], label: Int[Array, "B"], weight: Float[Array, "B"]
+) -> Sums:
+    target = jax.nn.one_hot(label, logits.shape[-1]) * weight[:, None]
+    return {
+        "loss": -(target * jax.nn.log_softmax(logits)).sum(),
+        "count": weight.sum(),
+        "examples": weight.sum(),
+        "class_count": target.sum(0),
+        "class_correct": (target * (logits.argmax(-1) == label)[:, None]).sum(0),
+    }

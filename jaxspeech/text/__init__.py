@@ -1,0 +1,1 @@
+"""Text files, tokenisers and vocabularies."""

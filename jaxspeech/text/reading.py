@@ -1,0 +1,102 @@
+"""Reading text as people save it: UTF-8 or UTF-16, any line ending, either normal form."""
+
+import codecs
+import contextlib
+import csv
+import io
+import re
+import sys
+import unicodedata
+from collections.abc import Iterator, Sequence
+from typing import IO, Any
+
+from etils import epath
+
+from jaxspeech.errors import UserError
+from jaxspeech.storage import PathLike
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_UNDECODED = re.compile("[\x00\ud800-\udfff]")
+_CURE = "save it as UTF-8"
+
+
+@contextlib.contextmanager
+def open_bytes(path: PathLike) -> Iterator[IO[bytes]]:
+    """Opens a user's file, or raises the `UserError` that says why not."""
+    try:
+        file: Any = epath.Path(path).open("rb")
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror or error}") from None
+    with file:
+        yield file
+
+
+def normalise(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
+
+
+def decode_lines(file: IO[bytes], name: str) -> Iterator[str]:
+    """Lines in NFC, each with a closing "\\n" if it had an ending. LF, CRLF and CR end a line."""
+    buffered: Any = file if hasattr(file, "peek") else io.BufferedReader(file)  # type: ignore[type-var]
+    start = buffered.peek(4)
+    encoding = next((name for mark, name in _MARKS if start.startswith(mark)), "utf-8-sig")
+    errors = "surrogateescape" if encoding == "utf-8-sig" else "surrogatepass"
+    text, number = io.TextIOWrapper(buffered, encoding, errors, newline=None), 0
+    try:
+        for number, line in enumerate(text, 1):
+            if _UNDECODED.search(line):
+                raise UserError(
+                    f"{name}, line {number}, has bytes that are not {encoding[:6].rstrip('-').upper()} text; {_CURE}"
+                )
+            yield normalise(line)
+    except UnicodeDecodeError:
+        raise UserError(
+            f"{name} ends in the middle of a character, on line {number + 1}; {_CURE}"
+        ) from None
+    finally:
+        if not buffered.closed:
+            text.detach()  # The caller owns the file, which may be standard input.
+
+
+def read_lines(path: PathLike) -> Iterator[str]:
+    """A file's lines, without their endings."""
+    with open_bytes(path) as file:
+        for line in decode_lines(file, str(path)):
+            yield line.removesuffix("\n")
+
+
+def input_lines(paths: Sequence[str]) -> Iterator[str]:
+    """The lines of each file in turn. `-`, or no path at all, is standard input."""
+    for path in paths or ["-"]:
+        if path == "-":
+            yield from (
+                line.removesuffix("\n") for line in decode_lines(sys.stdin.buffer, "standard input")
+            )
+        else:
+            yield from read_lines(path)
+
+
+def read_table(path: PathLike, columns: Sequence[str]) -> list[dict[str, str]]:
+    """The rows of a CSV file with a header, divided by commas, semicolons or tabs."""
+    lines = [line for line in read_lines(path) if line.strip(" \t,;")]
+    delimiter = max(",;\t", key=lines[0].count) if lines else ","
+    try:
+        header, *rows = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True)) or [[]]
+    except csv.Error as error:
+        raise UserError(f"cannot read {path} as CSV: {error}") from None
+    header = [name.strip().lower() for name in header]
+    for column in columns:
+        if column not in header:
+            raise UserError(f"{path} has no column {column!r}; its header is {header}")
+    places = {column: header.index(column) for column in columns}
+    for number, row in enumerate(rows, 1):
+        if len(row) <= max(places.values()):
+            raise UserError(
+                f"{path}: row {number} has {len(row)} fields, but the header has {len(header)}"
+            )
+    return [{column: row[place].strip() for column, place in places.items()} for row in rows]

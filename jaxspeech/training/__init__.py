@@ -1,0 +1,1 @@
+"""The one trainer: state, optimisers, step, loop, checkpoints and logs."""

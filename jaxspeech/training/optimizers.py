@@ -1,0 +1,114 @@
+"""Optimisers and learning-rate schedules by name, as short optax chains."""
+
+import dataclasses
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxspeech.hparams import Group, hparam
+
+
+@dataclasses.dataclass(frozen=True)
+class OptimizerHParams(Group):
+    """The optimiser and its schedule."""
+
+    optimizer: Literal["adamw", "tf_adam", "nesterov", "momentum", "sgd"] = hparam(
+        "adamw", "`nesterov` is the Kaggle CNN's, and `tf_adam` Transformer-XL's."
+    )
+    learning_rate: float = hparam(1e-3, "The peak rate.", least=0)
+    schedule: Literal["cosine", "linear", "exponential", "constant"] = hparam(
+        "cosine", "How the rate falls after the warm-up."
+    )
+    warmup_steps: int = hparam(100, "Steps over which the rate rises from 0.", least=0)
+    min_lr_ratio: float = hparam(
+        0.0, "Where `cosine` and `linear` end, as a share of the peak.", least=0, most=1
+    )
+    decay_rate: float = hparam(0.99, "What `exponential` multiplies by in `decay_steps`.", above=0)
+    decay_steps: int = hparam(10_000, "See `decay_rate`.", least=1)
+    clip_gradients: float = hparam(
+        1.0, "Largest global norm of the gradient; 0 for no limit.", least=0
+    )
+    weight_decay: float = hparam(
+        0.0, "Decoupled decay of the arrays with two or more axes.", least=0
+    )
+    momentum: float = hparam(0.9, "Momentum, or Adam's first beta.", least=0, below=1)
+    adam_beta2: float = hparam(0.999, "Adam's second beta.", least=0, below=1)
+    adam_epsilon: float = hparam(1e-8, "Adam's epsilon.", above=0)
+
+    @property
+    def ends_with_run(self) -> bool:
+        """Whether the schedule is stretched over `train_steps`."""
+        return self.schedule in ("cosine", "linear")
+
+
+def make_schedule(hparams: OptimizerHParams, train_steps: int) -> optax.Schedule:
+    """The rate of the update that follows `step` earlier ones."""
+    peak, warmup = hparams.learning_rate, hparams.warmup_steps
+    rest = max(train_steps - warmup, 1)
+    decay = {
+        "cosine": optax.cosine_decay_schedule(peak, rest, hparams.min_lr_ratio),
+        "linear": optax.linear_schedule(peak, peak * hparams.min_lr_ratio, rest),
+        "exponential": optax.exponential_decay(peak, hparams.decay_steps, hparams.decay_rate),
+        "constant": optax.constant_schedule(peak),
+    }[hparams.schedule]
+    return (
+        optax.join_schedules([optax.linear_schedule(0, peak, warmup), decay], [warmup])
+        if warmup
+        else decay
+    )
+
+
+def make_optimizer(
+    hparams: OptimizerHParams, train_steps: int
+) -> optax.GradientTransformationExtraArgs:
+    """Clip, take the direction, decay the weights, scale by the rate.
+
+    The links' names are part of the checkpoint format.
+    """
+    adam = hparams.momentum, hparams.adam_beta2, hparams.adam_epsilon
+    direction = {
+        "adamw": optax.scale_by_adam(*adam),
+        "tf_adam": scale_by_tf_adam(*adam),
+        "nesterov": optax.trace(hparams.momentum, nesterov=True),
+        "momentum": optax.trace(hparams.momentum),
+        "sgd": optax.identity(),
+    }[hparams.optimizer]
+    return optax.named_chain(
+        (
+            "clip",
+            optax.clip_by_global_norm(hparams.clip_gradients)
+            if hparams.clip_gradients
+            else optax.identity(),
+        ),
+        ("direction", direction),
+        (
+            "decay",
+            _decay_matrices(hparams.weight_decay) if hparams.weight_decay else optax.identity(),
+        ),
+        ("rate", optax.scale_by_learning_rate(make_schedule(hparams, train_steps))),
+    )
+
+
+def scale_by_tf_adam(b1: float, b2: float, epsilon: float) -> optax.GradientTransformation:
+    """TensorFlow's Adam: sqrt(1 - b2^t) / (1 - b1^t) * m / (sqrt(v) + epsilon).
+
+    `optax.scale_by_adam` adds epsilon after the bias correction; this adds it before.
+    """
+
+    def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+        count = state.count + 1
+        mu = optax.tree.update_moment(gradients, state.mu, b1, 1)
+        nu = optax.tree.update_moment(gradients, state.nu, b2, 2)
+        correction = jnp.sqrt(1 - b2**count) / (1 - b1**count)
+        updates = jax.tree.map(lambda m, v: correction * m / (jnp.sqrt(v) + epsilon), mu, nu)
+        return updates, optax.ScaleByAdamState(count, mu, nu)
+
+    return optax.GradientTransformation(optax.scale_by_adam().init, update)
+
+
+def _decay_matrices(rate: float) -> optax.GradientTransformation:
+    return optax.stateless_with_tree_map(
+        lambda update, param: update + rate * param if param.ndim > 1 else update
+    )

@@ -1,0 +1,65 @@
+"""The whole state of training as one pytree, and its flat form in a checkpoint."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import flax.struct
+import jax
+import numpy as np
+
+from jaxspeech.devices import Devices
+from jaxspeech.errors import UserError, abridged
+
+
+@flax.struct.dataclass
+class TrainState:
+    """Everything that the next step depends on, besides the seed.
+
+    Attributes:
+      step: Updates made so far.
+      variables: The model's Flax collections.
+      optimizer: The optax state.
+      carry: The task's recurrent state, a row for each row of the batch.
+    """
+
+    step: Any
+    variables: Any
+    optimizer: Any
+    carry: Any
+
+
+def shardings(devices: Devices) -> TrainState:
+    """Where each part lies: the carry with its rows, and the rest on every device."""
+    return TrainState(
+        step=devices.whole, variables=devices.whole, optimizer=devices.whole, carry=devices.rows
+    )
+
+
+def _name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")
+
+
+def flatten(tree: Any) -> dict[str, Any]:
+    """Arrays by dotted name. Empty ones are left out, as Orbax cannot store them."""
+    return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree) if leaf.size}
+
+
+def unflatten(arrays: Mapping[str, np.ndarray], like: Any) -> Any:
+    """The inverse of `flatten`. Refuses arrays that are missing, left over or of another shape."""
+
+    def take(path: Any, wanted: Any) -> np.ndarray:
+        name = _name(path)
+        if not wanted.size:
+            return np.zeros(wanted.shape, wanted.dtype)
+        if name not in arrays:
+            raise UserError(f"these hparams need the array {name}, which the checkpoint lacks")
+        if arrays[name].shape != wanted.shape:
+            raise UserError(
+                f"{name} has shape {arrays[name].shape} in the checkpoint, but these hparams need {wanted.shape}"
+            )
+        return arrays[name].astype(wanted.dtype, copy=False)
+
+    tree = jax.tree.map_with_path(take, like)
+    if unused := sorted(arrays.keys() - flatten(like).keys()):
+        raise UserError(f"these hparams have no place for the checkpoint's {abridged(unused, 3)}")
+    return tree
