@@ -1,0 +1,1 @@
+"""Scripts that take the original programs' command lines, and benchmarks."""

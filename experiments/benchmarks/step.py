@@ -1,0 +1,61 @@
+"""Times the trainer's own step. The last line is JSON, with the median in `ms`.
+
+Example:
+  python -m experiments.benchmarks.step --workload=keyword_cnn
+"""
+
+import json
+import math
+import statistics
+import sys
+import time
+
+import jax
+import numpy as np
+import optax
+from absl.flags import FlagValues
+
+from experiments.benchmarks.workloads import WORKLOADS
+from jaxspeech.cli.program import Program
+from jaxspeech.devices import Devices
+from jaxspeech.errors import TrainingError, UserError, unknown_name
+from jaxspeech.recipes.config import configure
+
+_WARM_UP = 3
+
+program = Program(__doc__)
+program.string("workload", None, f"One of {', '.join(WORKLOADS)}.", required=True)
+program.string("dtype", "float32", "The type of the products. Only float32 is available.")
+program.integer("steps", 20, "Steps to time, after three that are not.")
+
+
+def action(flags: FlagValues, paths: list[str]) -> None:
+    if flags.dtype != "float32":
+        raise unknown_name("dtype", flags.dtype, ["float32"])
+    if flags.steps < 1:
+        raise UserError("--steps must be at least 1")
+    workload, rng, devices = WORKLOADS[flags.workload], np.random.default_rng(0), Devices()
+    config = configure(
+        workload.problem, None, workload.hparams_set, {**workload.hparams, "steps_per_dispatch": 1}
+    )
+    trainer = config.make_trainer(workload.assets, devices)
+    state, seconds = trainer.init(), []
+    for _ in range(_WARM_UP + flags.steps):
+        batch, start = workload.make_batch(rng), time.perf_counter()
+        state, sums = jax.block_until_ready(trainer.step(state, [batch]))
+        seconds.append(time.perf_counter() - start)
+        if not math.isfinite(sums["loss"]):
+            raise TrainingError("the loss is not finite")
+    result = {
+        "workload": flags.workload,
+        "devices": str(devices),
+        "dtype": flags.dtype,
+        "parameters": optax.tree.size(state.variables["params"]),
+        "first_step_s": round(seconds[0], 1),
+        "ms": round(1000 * statistics.median(seconds[_WARM_UP:]), 1),
+    }
+    print(json.dumps(result))
+
+
+if __name__ == "__main__":
+    sys.exit(program.run(action))

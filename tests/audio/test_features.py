@@ -1,0 +1,62 @@
+import jax
+import librosa
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from jaxspeech.audio import augment, features
+from jaxspeech.audio.augment import AugmentHParams
+
+
+@settings(max_examples=25)
+@given(st.integers(1, 12), st.integers(1, 12), st.integers(0, 30))
+def test_frames_equal_a_sliding_window(length, step, extra):
+    x = np.arange(2.0 * (length + extra)).reshape(2, -1)
+    expected = np.lib.stride_tricks.sliding_window_view(x, length, axis=1)[:, ::step]
+    np.testing.assert_array_equal(features.frames(x, length, step), expected)
+
+
+def test_mel_filters_agree_with_librosa():
+    expected = librosa.filters.mel(sr=16_000, n_fft=512, n_mels=40, htk=True, norm=None).T
+    np.testing.assert_allclose(features.mel_filters(16_000, 512, 40), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(("delay", "speed"), [(0, 1), (3, 1), (-4, 1), (2, 0.8), (0, 1.3), (50, 1)])
+def test_resampling_is_linear_interpolation_with_zeros_outside(delay, speed):
+    x = np.random.default_rng(0).standard_normal(20).astype(np.float32)
+    expected = np.interp((np.arange(20) - delay - 10) * speed + 10, np.arange(-1, 21), np.pad(x, 1))
+    np.testing.assert_allclose(
+        augment.resample(x[None], np.float32([[delay]]), np.float32([[speed]]))[0],
+        expected,
+        atol=1e-5,
+    )
+
+
+def test_noise_and_gain_stay_in_their_ranges():
+    x, noise = np.random.default_rng(0).normal(0, 0.01, (2, 200, 400)).astype(np.float32)
+
+    def change(**hparams):
+        return augment.change_waveform(
+            x, noise, AugmentHParams(**hparams), 16_000, key=jax.random.key(0)
+        )
+
+    np.testing.assert_array_equal(change(), x)
+    gain = 20 * np.log10(change(gain_db=6).std(1) / x.std(1))
+    assert -6.01 < gain.min() < -5 < 5 < gain.max() < 6.01
+    ratio = 20 * np.log10(x.std(1) / (change(noise_prob=1, noise_snr_db=5) - x).std(1))
+    assert 4.8 < ratio.min() < 7 < 33 < ratio.max() < 35.2
+
+
+def test_masks_hide_whole_stripes_up_to_their_width():
+    x = np.random.default_rng(0).standard_normal((100, 30, 8, 1)).astype(np.float32)
+    hidden = (
+        np.asarray(
+            augment.mask_features(
+                x, AugmentHParams(time_masks=1, time_mask_width=4), key=jax.random.key(0)
+            )
+        )
+        != x
+    )
+    assert (hidden.all(2) == hidden.any(2)).all()
+    assert set(hidden.all(2).sum((1, 2))) == {0, 1, 2, 3, 4}

@@ -1,0 +1,110 @@
+import av
+import numpy as np
+import pytest
+import soundfile
+import soxr
+
+from jaxspeech import UserError
+from jaxspeech.audio import clips, files, synthesis
+
+SOUND = synthesis.say("peak", 0, 0)
+
+
+def likeness(samples):
+    """The best correlation with SOUND over small delays, which lossy codecs add."""
+    a, b = samples.astype(float), SOUND.astype(float)
+    size = len(a) + len(b)
+    return (
+        np.fft.irfft(np.fft.rfft(a, size) * np.fft.rfft(b, size).conj()).max()
+        / np.linalg.norm(a)
+        / np.linalg.norm(b)
+    )
+
+
+@pytest.mark.parametrize(
+    ("format", "subtype"),
+    [
+        ("WAV", "PCM_16"),
+        ("WAV", "PCM_24"),
+        ("WAV", "FLOAT"),
+        ("WAVEX", "DOUBLE"),
+        ("RF64", "PCM_32"),
+        ("FLAC", "PCM_16"),
+        ("AIFF", "PCM_16"),
+    ],
+)
+def test_lossless_files_give_the_very_samples(format, subtype, tmp_path):
+    soundfile.write(
+        tmp_path / "a",
+        SOUND / 32768 if subtype in ("FLOAT", "DOUBLE") else SOUND,
+        16_000,
+        subtype,
+        format=format,
+    )
+    np.testing.assert_array_equal(files.read(tmp_path / "a", 16_000), SOUND)
+
+
+@pytest.mark.parametrize(
+    ("name", "subtype", "rate"),
+    [
+        ("a.wav", "ALAW", 8000),
+        ("a.wav", "PCM_U8", 96_000),
+        ("a.ogg", None, 44_100),
+        ("a.mp3", None, 48_000),
+    ],
+)
+def test_other_rates_with_the_sound_in_one_channel(name, subtype, rate, tmp_path):
+    sound = soxr.resample(SOUND / 32768, 16_000, rate)
+    soundfile.write(tmp_path / name, np.stack([0 * sound, sound], 1), rate, subtype)
+    samples = files.read(tmp_path / name, 16_000)
+    assert likeness(samples) > 0.97
+    assert samples.std() == pytest.approx(SOUND.std(), rel=0.05)
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.m4a", "aac"), ("a.webm", "libopus")])
+def test_what_phones_and_browsers_save(name, codec, tmp_path):
+    with av.open(str(tmp_path / name), "w") as container:
+        stream = container.add_stream(codec, rate=48_000)
+        frame = av.AudioFrame.from_ndarray(SOUND[None], format="s16", layout="mono")
+        frame.sample_rate = 16_000
+        container.mux(stream.encode(frame) + stream.encode(None))
+    assert likeness(files.read(tmp_path / name, 16_000)) > 0.95
+
+
+@pytest.mark.parametrize("size", [b"\0\0\0\0", b"\xff\xff\xff\xff"])
+def test_a_header_of_unknown_size(size, tmp_path):
+    soundfile.write(tmp_path / "a.wav", SOUND, 16_000)
+    raw = (tmp_path / "a.wav").read_bytes()
+    (tmp_path / "a.wav").write_bytes(raw[:4] + size + raw[8:40] + size + raw[44:])
+    np.testing.assert_array_equal(files.read(tmp_path / "a.wav", 16_000), SOUND)
+
+
+@pytest.mark.parametrize("content", [b"", b"RIFF\x24\0\0\0WAVEjunk", b"<html>not found</html>"])
+def test_an_unreadable_file_is_named(content, tmp_path):
+    (tmp_path / "bad.wav").write_bytes(content)
+    with pytest.raises(UserError, match=r"bad\.wav"):
+        files.read(tmp_path / "bad.wav", 16_000)
+
+
+def test_arrays_are_scaled_by_their_type():
+    for samples in (
+        SOUND,
+        SOUND / 32768,
+        SOUND.astype(np.int32) << 16,
+        np.stack([SOUND, SOUND], 1),
+    ):
+        np.testing.assert_array_equal(files.from_array(samples, 16_000, 16_000), SOUND)
+    for samples, message in [
+        (SOUND.astype(float), "divide by 32768"),
+        (np.full(9, np.nan), "NaN"),
+        (SOUND[None], "shape"),
+        (SOUND[:0], "no samples"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            files.from_array(samples, 16_000, 16_000)
+
+
+def test_a_clip_is_kept_padded_or_found_in_silence():
+    np.testing.assert_array_equal(clips.fit(SOUND, 16_000), SOUND)
+    np.testing.assert_array_equal(clips.fit(SOUND[:100], 16_000), np.pad(SOUND[:100], (0, 15_900)))
+    assert likeness(clips.fit(np.pad(SOUND, (50_000, 81_234)), 16_000)) > 0.98

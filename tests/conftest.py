@@ -1,0 +1,89 @@
+import os
+
+import hypothesis
+import jax
+import pytest
+from etils import epath
+
+import jaxspeech
+from jaxspeech.audio import synthesis
+from jaxspeech.cli.main import main
+from tests import tiny
+
+jax.config.update("jax_num_cpu_devices", 8)
+jax.config.update("jax_default_matmul_precision", "highest")
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def caches(tmp_path_factory):
+    """Keeps the user's cache out of the tests, and compiles each program once."""
+    os.environ["JAXSPEECH_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
+
+
+@pytest.fixture(scope="session")
+def clips(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clips")
+    synthesis.write_keywords(epath.Path(folder), speakers=20)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def data_dirs(clips):
+    """Data for each entry of `tiny.RECIPES`."""
+    return {"keyword_cnn": clips}
+
+
+@pytest.fixture(scope="session")
+def train(data_dirs):
+    """Trains a tiny model on one device, unless told otherwise."""
+
+    def train(model, output_dir, hparams=None, **options):
+        recipe = tiny.RECIPES[model]
+        defaults = {
+            "data_dir": data_dirs[model],
+            "train_steps": tiny.STEPS,
+            "mesh": tiny.one_device(),
+        }
+        hparams = recipe.hparams | (hparams or {})
+        return jaxspeech.train(
+            problem=recipe.problem, output_dir=output_dir, hparams=hparams, **defaults | options
+        )
+
+    return train
+
+
+@pytest.fixture(scope="session")
+def trained(train, tmp_path_factory):
+    """A finished tiny run of each model, made when first asked for. Copy it before changing it."""
+    runs = {}
+
+    def trained(model):
+        if model not in runs:
+            runs[model] = train(model, tmp_path_factory.mktemp(model))
+        return runs[model]
+
+    return trained
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command, or a script's module, in this process."""
+
+    def cli(command, *arguments):
+        arguments = [str(argument) for argument in arguments]
+        capsys.readouterr()
+        is_script = not isinstance(command, str)
+        status = (
+            command.program.run(command.action, arguments)
+            if is_script
+            else main([command, *arguments])
+        )
+        return tiny.Finished(status, *capsys.readouterr())
+
+    return cli

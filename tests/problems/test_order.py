@@ -1,0 +1,23 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jaxspeech.problems import order
+
+
+def test_each_epoch_is_a_new_order_of_everything():
+    epochs = order.Epochs(np.arange(20), 0, "test")
+    first, second = ([epochs[p] for p in range(start, start + 20)] for start in (0, 20))
+    assert sorted(first) == sorted(second) == list(range(20))
+    assert first != second
+    assert order.Epochs(np.arange(20), 0, "test")[33] == second[13]
+
+
+@given(st.floats(0, 1), st.integers(1, 70))
+def test_dividing_skips_and_repeats_no_position(share, size):
+    parts = [order.divide(range(step * size, (step + 1) * size), share) for step in range(30)]
+    assert all(len(a) + len(b) == size for a, b in parts)
+    for stream in zip(*parts, strict=True):
+        positions = [p for part in stream for p in part]
+        assert positions == list(range(len(positions)))
+    assert abs(sum(len(a) for a, _ in parts) - 30 * size * share) <= 1

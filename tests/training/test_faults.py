@@ -1,0 +1,98 @@
+"""Nothing is lost, and every stop says why."""
+
+import json
+import pathlib
+import shutil
+
+import pytest
+
+import jaxspeech
+from jaxspeech import TrainingError, UserError
+from jaxspeech.training.checkpoints import Checkpoints
+from jaxspeech.training.run_folder import RunFolder
+from tests import tiny
+
+MODEL = "keyword_cnn"
+
+
+@pytest.fixture
+def folder(trained, tmp_path):
+    return shutil.copytree(pathlib.Path(trained(MODEL).path), tmp_path / "a [1]" / "é b")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"hparams": {"learning_rate": 0.5}}, "learning_rate=0.004, not 0.5"),
+        ({"random_seed": 7}, "random_seed=0, not 7"),
+    ],
+)
+def test_another_run_is_never_overwritten(options, message, train, folder):
+    before = tiny.contents(folder)
+    with pytest.raises(UserError, match=message):
+        train(MODEL, folder, **options)
+    assert tiny.contents(folder) == before
+
+
+def test_changed_data_is_refused_and_moved_data_is_not(train, folder, clips, tmp_path, capsys):
+    moved = shutil.copytree(clips, tmp_path / "d [2]")
+    run = train(MODEL, folder, data_dir=moved, train_steps=12)
+    assert [row["step"] for row in run.history() if row["split"] == "train"] == list(range(1, 13))
+    assert "train_steps goes from 8 to 12" in capsys.readouterr().err
+    (moved / "rise" / "voice001_nohash_0.wav").unlink()
+    with pytest.raises(UserError, match="other data"):
+        train(MODEL, folder, data_dir=moved, train_steps=16)
+
+
+def test_a_finished_run_is_left_as_it_is(folder, clips):
+    before = tiny.contents(folder)
+    jaxspeech.train(problem="keywords", data_dir=clips, output_dir=folder)
+    assert tiny.contents(folder) == before
+
+
+def flip(path):
+    raw = bytearray(path.read_bytes())
+    raw[len(raw) // 2] ^= 1
+    path.write_bytes(raw)
+
+
+@pytest.mark.parametrize(
+    "damage", [flip, lambda path: path.write_bytes(path.read_bytes()[:100]), pathlib.Path.unlink]
+)
+def test_a_damaged_checkpoint_is_detected_kept_and_fallen_back_from(
+    damage, train, trained, folder, capsys
+):
+    damage(folder / "checkpoints" / "8" / "arrays" / "variables.params.block_1.kernel" / "0.0.0.0")
+    with pytest.raises(UserError, match="damaged"):
+        jaxspeech.load(folder, step=8)
+    run = train(MODEL, folder)
+    assert "falls back to step 4" in capsys.readouterr().err
+    assert (folder / "checkpoints" / "8.damaged").exists()
+    assert tiny.losses(run) == tiny.losses(trained(MODEL))
+
+
+def test_a_loss_that_is_not_finite_stops_before_a_checkpoint(train, tmp_path):
+    with pytest.raises(TrainingError, match="not finite"):
+        train(MODEL, tmp_path, {"learning_rate": 1e30})
+    assert not Checkpoints(tmp_path / "checkpoints").steps()
+
+
+def test_a_failed_save_stops_the_run(train, tmp_path):
+    with pytest.raises(TrainingError, match="cannot save a checkpoint"):
+        train(
+            MODEL,
+            tmp_path,
+            on_metrics=lambda row: (tmp_path / "checkpoints").write_text("in the way"),
+        )
+
+
+def test_two_trainers_cannot_share_a_folder(train, folder):
+    with RunFolder(folder).writing(), pytest.raises(UserError, match="another process"):
+        train(MODEL, folder, train_steps=12)
+
+
+def test_a_newer_format_is_refused(folder):
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"jaxspeech_run_format": 99}))
+    with pytest.raises(UserError, match="upgrade"):
+        jaxspeech.load(folder)
