@@ -28,11 +28,17 @@ def hparam(
     most: float | None = None,
     above: float | None = None,
     below: float | None = None,
+    aliases: tuple[str, ...] = (),
 ) -> Any:
-    """Declares a field of a `Group`. The bounds hold for a number, or for each one of a list."""
+    """Declares a field of a `Group`.
+
+    The bounds hold for a number, or for each one of a list. `aliases` are other programs' names for it.
+    """
     bounds = {"at least": least, "at most": most, "above": above, "below": below}
     bounds = {word: bound for word, bound in bounds.items() if bound is not None}
-    return dataclasses.field(default=default, metadata={"doc": doc, "bounds": bounds})
+    return dataclasses.field(
+        default=default, metadata={"doc": doc, "bounds": bounds, "aliases": aliases}
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,13 +83,28 @@ class HParams:
         """Every hparam by name."""
         return {name: value for group in self for name, value in vars(group).items()}
 
+    def resolve(self, overrides: Overrides) -> dict[str, Any]:
+        """Overrides under the hparams' own names. Refuses a name that is unknown."""
+        fields = [field for group in self for field in dataclasses.fields(group)]
+        names = {
+            name: field.name
+            for field in fields
+            for name in (field.name, *field.metadata.get("aliases", ()))
+        }
+        resolved = {}
+        for name, value in as_mapping(overrides).items():
+            if name not in names:
+                raise unknown_name("hparam", name, names)
+            if names[name] in resolved:
+                raise UserError(f"hparam {names[name]!r} is set twice, under two of its names")
+            resolved[names[name]] = value
+        return resolved
+
     def replace(self, *layers: Overrides) -> HParams:
         """Applies each layer of overrides in turn, and validates only the outcome."""
         values = self.values()
         for layer in layers:
-            for name, value in as_mapping(layer).items():
-                if name not in values:
-                    raise unknown_name("hparam", name, values)
+            for name, value in self.resolve(layer).items():
                 by_position = isinstance(value, dict)
                 values[name] = _set_positions(name, values[name], value) if by_position else value
         return HParams(type(g)(**{name: values[name] for name in vars(g)}) for g in self)

@@ -12,7 +12,6 @@ import time
 
 import jax
 import numpy as np
-import optax
 from absl.flags import FlagValues
 
 from experiments.benchmarks.workloads import WORKLOADS
@@ -20,6 +19,7 @@ from jaxspeech.cli.program import Program
 from jaxspeech.devices import Devices
 from jaxspeech.errors import TrainingError, UserError, unknown_name
 from jaxspeech.recipes.config import configure
+from jaxspeech.training.state import parameter_count
 
 _WARM_UP = 3
 
@@ -50,7 +50,7 @@ def action(flags: FlagValues, paths: list[str]) -> None:
         "workload": flags.workload,
         "devices": str(devices),
         "dtype": flags.dtype,
-        "parameters": optax.tree.size(state.variables["params"]),
+        "parameters": parameter_count(state.variables),
         "first_step_s": round(seconds[0], 1),
         "ms": round(1000 * statistics.median(seconds[_WARM_UP:]), 1),
     }

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxspeech.batches import Assets, Batch
 from jaxspeech.registry import Registry
+from jaxspeech.text.vocabulary import Tokeniser, Vocabulary, to_assets
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,8 +28,26 @@ def _clips(rng: np.random.Generator) -> Batch:
     }
 
 
+def _segments(rng: np.random.Generator) -> Batch:
+    inputs, targets = rng.integers(10_000, size=(2, 16, 70), dtype=np.int32)
+    return {"inputs": inputs, "targets": targets, "weight": np.ones((16, 70), np.float32)}
+
+
+def _numbers(count: int) -> list[str]:
+    return [str(number) for number in range(count)]
+
+
 WORKLOADS: Registry[Workload] = Registry("workload")
 WORKLOADS.add(
-    "keyword_cnn",
-    Workload("keywords", "keyword_cnn_kaggle", {}, {"labels": list("abcdefghijkl")}, _clips),
+    "keyword_cnn", Workload("keywords", "keyword_cnn_kaggle", {}, {"labels": _numbers(12)}, _clips)
+)
+WORKLOADS.add(
+    "transformer_xl",
+    Workload(
+        "text_words",
+        "transformer_xl_original",
+        {"batch_size": 16},
+        to_assets(Tokeniser("words", None), Vocabulary(_numbers(10_000))),
+        _segments,
+    ),
 )

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import logging
+from typing import Any
 
 import jax
 import numpy as np
@@ -10,22 +11,26 @@ import optax
 
 from jaxspeech import console, storage
 from jaxspeech.api.run import Run
+from jaxspeech.batches import Assets
 from jaxspeech.devices import Devices
 from jaxspeech.errors import UserError
-from jaxspeech.hparams import Overrides, as_mapping
+from jaxspeech.hparams import Overrides
 from jaxspeech.interop.importer import Importer
 from jaxspeech.interop.keyword_cnn import KeywordCnnImporter
-from jaxspeech.recipes.config import configure
+from jaxspeech.interop.transformer_xl import TransformerXLImporter
+from jaxspeech.recipes.catalogue import SETS
+from jaxspeech.recipes.config import Config, configure, default_hparams
 from jaxspeech.registry import Registry
 from jaxspeech.storage import PathLike
 from jaxspeech.training.checkpoints import CheckpointWriter
 from jaxspeech.training.run_folder import RunFolder
-from jaxspeech.training.state import TrainState, flatten
+from jaxspeech.training.state import TrainState, flatten, unflatten
 
 log = logging.getLogger(__name__)
 
 FORMATS: Registry[type[Importer]] = Registry("format")
 FORMATS.add("keyword_cnn", KeywordCnnImporter)
+FORMATS.add("transformer_xl", TransformerXLImporter)
 
 
 def import_run(
@@ -49,26 +54,52 @@ def import_run(
     kind, folder = FORMATS[format], RunFolder(output_dir)
     if folder.holds_run():
         raise UserError(f"{folder.path} already holds a run; choose another output_dir")
-    data = storage.absolute(data_dir) if data_dir else None
-    importer = kind(storage.absolute(source), data)
-    overrides = {**importer.hparams, **as_mapping(hparams)}
-    config = configure(importer.problem, None, hparams_set or kind.faithful_set, overrides)
-    config = dataclasses.replace(config, data_dir=str(data) if data else None)
+    importer = kind(storage.absolute(source), storage.absolute(data_dir) if data_dir else None)
+    hparams_set = hparams_set or kind.faithful_set
+    resolve = default_hparams(importer.problem, SETS[hparams_set].model).resolve
+    config = configure(
+        importer.problem, None, hparams_set, resolve(importer.hparams) | resolve(hparams)
+    )
+    config = dataclasses.replace(
+        config, data_dir=str(importer.data_dir) if importer.data_dir else None
+    )
     assets = importer.assets(config.hparams)
-    state = imported_state(importer, config.make_trainer(assets, Devices()).shapes())
+    _write(
+        folder,
+        config,
+        assets,
+        imported_state(importer, config.make_trainer(assets, Devices()).shapes()),
+    )
+    log.info("imported step %d of %s into %s", importer.step, source, folder.path)
+    return Run(folder.path)
+
+
+def start_from(run: Run, config: Config, folder: RunFolder) -> None:
+    """Makes a run at step 0 that has another's weights and vocabulary, and a fresh optimiser."""
+    assets = RunFolder(run.path).read_assets()
+    shapes = config.make_trainer(assets, Devices()).shapes()
+    variables = unflatten(flatten(run.variables), shapes.variables)
+    _write(
+        folder, config, assets, TrainState(np.int32(0), variables, _zeros(shapes.optimizer), None)
+    )
+
+
+def _write(folder: RunFolder, config: Config, assets: Assets, state: TrainState) -> None:
     with folder.writing():
         folder.write_assets(assets)
         with contextlib.closing(CheckpointWriter(folder.checkpoints)) as checkpoints:
-            checkpoints.save(importer.step, flatten(state))
+            checkpoints.save(int(state.step), flatten(state))
         folder.write_config(config.to_json())
-    log.info("imported step %d of %s into %s", importer.step, source, folder.path)
-    return Run(folder.path)
+
+
+def _zeros(shapes: Any) -> Any:
+    return jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
 
 
 def imported_state(importer: Importer, shapes: TrainState) -> TrainState:
     """The checkpoint as a state with no carry. Moments that it lacks start from zero."""
     step, variables = np.int32(importer.step), importer.convert(shapes.variables)
-    optimizer = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes.optimizer)
+    optimizer = _zeros(shapes.optimizer)
     fields = optimizer["direction"]._fields
     slots = importer.optimizer_slots(shapes.variables["params"])
     if slots and slots.keys() <= set(fields):

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -104,8 +105,23 @@ class Run:
 
         A keyword run takes paths of files or folders, and arrays of samples. Its results have
         `fname`, `label`, `probability` and `probabilities`.
+
+        A language model takes lines, and scores each on its own. Its results have `text`, `tokens`,
+        `unknown`, `log_prob`, `loss` and `perplexity`.
         """
         return self._predictor.predict(inputs, decode_hparams)
+
+    def generate(
+        self, prompt: str | Sequence[str] = "", *, length: int = 200, **options: Any
+    ) -> list[str]:
+        """Carries each prompt on by `length` tokens. A sample starts with its prompt.
+
+        Args:
+          options: `temperature`, `top_k`, `top_p`, `seed`, `num_samples` and `batch_size`.
+        """
+        if length < 0:
+            raise UserError(f"length must be at least 0, not {length}")
+        return self._predictor.generate(prompt, length, options)
 
     @functools.cached_property
     def _task(self) -> Task:

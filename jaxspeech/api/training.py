@@ -6,8 +6,6 @@ import functools
 import logging
 from collections.abc import Callable
 
-import optax
-
 from jaxspeech import console, storage
 from jaxspeech.api.run import Run
 from jaxspeech.devices import Devices, MeshLike
@@ -21,6 +19,7 @@ from jaxspeech.training.loop import Cadence, Loop, LoopHParams
 from jaxspeech.training.metrics import MetricsWriter, Row
 from jaxspeech.training.optimizers import OptimizerHParams, make_schedule
 from jaxspeech.training.run_folder import RunFolder
+from jaxspeech.training.state import parameter_count
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +84,7 @@ def train(
     )
     trainer = config.make_trainer(data.assets, devices)
     evaluator = Evaluator(config.for_evaluation().make_task(data.assets), devices)
-    parameters = optax.tree.size(trainer.shapes().variables["params"])
+    parameters = parameter_count(trainer.shapes().variables)
     log.info(
         "%s (%s), %s parameters, on %s",
         config.model,

@@ -12,6 +12,7 @@ COMMANDS = {
     "train": "train",
     "evaluate": "evaluate",
     "predict": "predict",
+    "generate": "generate",
     "import": "importing",
     "list": "listing",
     "demo": "demo",

@@ -3,6 +3,8 @@
 A keyword run prints CSV: fname, label and probability for each audio file; folders are searched.
 An unreadable file is named, the rest are still labelled, and the exit status is 2.
 
+A language model prints a JSON line of scores for each line of the files, or of standard input.
+
 Example:
   jaxspeech predict --run=run one.wav more_clips/
 """

@@ -7,6 +7,7 @@ few integer instructions where Threefry, behind `jax.random.bernoulli`, costs ab
 
 import math
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
@@ -29,3 +30,12 @@ def dropout(x: jax.Array, rate: float, *, key: jax.Array | None) -> jax.Array:
         return x
     kept = random_bits(key, x.shape) >= jnp.uint32(int(rate * 2**32))
     return jnp.where(kept, x * (1 / (1 - rate)), 0)
+
+
+class Dropout(nn.Module):
+    """`dropout` with a fresh key from the `dropout` stream at each call."""
+
+    rate: float
+
+    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
+        return dropout(x, self.rate, key=self.make_rng("dropout") if train else None)

@@ -15,19 +15,20 @@ DATA_AXIS = "data"
 
 
 def over_rows(
-    function: Callable[..., Any], *, shared: int = 0, total: bool = False
+    function: Callable[..., Any], *, shared: int = 0, total: Any = False
 ) -> Callable[..., Any]:
     """Wraps `function`, whose arguments and results have the batch as their first axis.
 
     Args:
       function: Treats rows independently.
       shared: This many leading arguments, such as weights, are whole on every device.
-      total: The results are sums over rows, and are added up over the devices.
+      total: Whether the result is a sum over rows, to be added up over the devices. For a tuple
+        of results, a tuple of answers.
     """
 
     def local(*arguments: Any) -> Any:
         result = function(*arguments)
-        return jax.lax.psum(result, DATA_AXIS) if total else result
+        return jax.tree.map(lambda add, x: jax.lax.psum(x, DATA_AXIS) if add else x, total, result)
 
     def call(*arguments: Any) -> Any:
         mesh = jax.sharding.get_abstract_mesh()
@@ -35,9 +36,8 @@ def over_rows(
             return function(*arguments)
         whole, rows = PartitionSpec(), PartitionSpec(DATA_AXIS)
         specs = (whole,) * shared + (rows,) * (len(arguments) - shared)
-        mapped = jax.shard_map(
-            local, in_specs=specs, out_specs=whole if total else rows, check_vma=False
-        )
+        outputs = jax.tree.map(lambda add: whole if add else rows, total)
+        mapped = jax.shard_map(local, in_specs=specs, out_specs=outputs, check_vma=False)
         return mapped(*arguments)
 
     return call

@@ -63,3 +63,8 @@ def batch_source(make: Callable[[int], Batch], count: int = 2**31) -> grain.MapD
     import grain
 
     return grain.MapDataset.source(_Computed(make, count))
+
+
+def no_batches() -> grain.MapDataset[Batch]:
+    """What stands for a split that the data lacks."""
+    return batch_source(lambda index: {}, 0)

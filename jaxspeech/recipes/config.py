@@ -67,7 +67,7 @@ class Config:
         }
 
     def for_evaluation(self, overrides: Overrides = None) -> Config:
-        changes = as_mapping(overrides)
+        changes = self.hparams.resolve(overrides)
         for name in changes.keys() & (
             vars(self.hparams[OptimizerHParams]) | vars(self.hparams[LoopHParams])
         ):
@@ -148,19 +148,20 @@ def configure(
         hparams_set = hparams_set or stored.hparams_set
     model, hparams_set = _choose(problem, model, hparams_set)
     defaults = default_hparams(problem, model)
-    layers = [SETS[hparams_set].values, PROBLEMS[problem].preset]
-    if stored and stored.hparams_set == hparams_set:
-        layers.append(
-            {
-                name: value
-                for name, value in stored.hparams.values().items()
-                if name in defaults.values()
-            }
-        )
-    settled = "warmup_steps" in overrides or (
-        len(layers) > 2 and bool(stored and stored.data_fingerprint)
+    known = defaults.values()
+    # An override of `x` should show in evaluation too, so it displaces the set's `eval_x`.
+    displaced = {f"eval_{name}": None for name in overrides if f"eval_{name}" in known}
+    inherits = stored is not None and stored.hparams_set == hparams_set
+    inherited = (
+        {name: value for name, value in stored.hparams.values().items() if name in known}
+        if stored and inherits
+        else {}
     )
-    chosen = _fit_warmup(defaults.replace(*layers, overrides), settled=settled)
+    chosen = defaults.replace(
+        SETS[hparams_set].values, PROBLEMS[problem].preset, displaced, inherited, overrides
+    )
+    resumed = inherits and bool(stored and stored.data_fingerprint)
+    chosen = _fit_warmup(chosen, settled=resumed or "warmup_steps" in overrides)
     chosen.for_evaluation()  # Validates the `eval_` values now, and not after the first stretch of training.
     return Config(problem, model, hparams_set, random_seed, chosen)
 

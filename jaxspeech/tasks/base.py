@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import abc
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
@@ -100,6 +101,9 @@ class Predictor(abc.ABC):
     def lines(self, paths: Sequence[str], options: Overrides) -> Iterator[str | UserError]:
         """What `jaxspeech predict` prints, with an error in place of each input that is unusable."""
 
+    def generate(self, prompts: Any, length: int, options: Overrides) -> list[Any]:
+        raise UserError("only a language model can generate; use predict with this run")
+
     def score(
         self, problem: Problem, split: Split, max_batches: int | None, options: Overrides
     ) -> dict[str, Any]:
@@ -112,3 +116,19 @@ class Predictor(abc.ABC):
 def decode_options(defaults: Group, options: Overrides) -> Any:
     """`defaults` with `--decode_hparams` applied."""
     return HParams([defaults]).replace(options)[type(defaults)]
+
+
+def strings(inputs: Any) -> list[str]:
+    """One string or several, as a list."""
+    items = (
+        list(inputs) if isinstance(inputs, Iterable) and not isinstance(inputs, str) else [inputs]
+    )
+    for item in items:
+        if not isinstance(item, str):
+            raise UserError(f"this run takes strings, not {type(item).__name__}")
+    return items
+
+
+def perplexity(loss: float) -> float:
+    """Capped near the largest float, since JSON has no infinity."""
+    return math.exp(min(loss, 700))

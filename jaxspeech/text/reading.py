@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import csv
 import io
+import os
 import re
 import sys
 import unicodedata
@@ -16,10 +17,10 @@ from jaxspeech.errors import UserError
 from jaxspeech.storage import PathLike
 
 _MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF32_LE, "UTF-32"),
+    (codecs.BOM_UTF32_BE, "UTF-32"),
+    (codecs.BOM_UTF16_LE, "UTF-16"),
+    (codecs.BOM_UTF16_BE, "UTF-16"),
 )
 _UNDECODED = re.compile("[\x00\ud800-\udfff]")
 _CURE = "save it as UTF-8"
@@ -40,23 +41,36 @@ def normalise(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def decode_lines(file: IO[bytes], name: str) -> Iterator[str]:
-    """Lines in NFC, each with a closing "\\n" if it had an ending. LF, CRLF and CR end a line."""
+def decode_lines(
+    file: IO[bytes], name: str, *, normalised: bool = True, piece: int = -1
+) -> Iterator[str]:
+    """Lines, each with a closing "\\n" if it had an ending. LF, CRLF and CR end a line.
+
+    Args:
+      normalised: Whether to put the text in NFC.
+      piece: If given, a longer line comes in parts of about this size, cut at spaces if it has any.
+    """
     buffered: Any = file if hasattr(file, "peek") else io.BufferedReader(file)  # type: ignore[type-var]
     start = buffered.peek(4)
-    encoding = next((name for mark, name in _MARKS if start.startswith(mark)), "utf-8-sig")
-    errors = "surrogateescape" if encoding == "utf-8-sig" else "surrogatepass"
-    text, number = io.TextIOWrapper(buffered, encoding, errors, newline=None), 0
+    encoding = next((name for mark, name in _MARKS if start.startswith(mark)), "UTF-8")
+    codec, errors = (
+        ("utf-8-sig", "surrogateescape") if encoding == "UTF-8" else (encoding, "surrogatepass")
+    )
+    text, number, held = io.TextIOWrapper(buffered, codec, errors, newline=None), 1, ""
     try:
-        for number, line in enumerate(text, 1):
+        while (part := text.readline(piece)) or held:
+            line, held = held + part, ""
+            if len(part) == piece and not part.endswith("\n") and (cut := line.rfind(" ")) > 0:
+                line, held = line[:cut], line[cut:]
             if _UNDECODED.search(line):
                 raise UserError(
-                    f"{name}, line {number}, has bytes that are not {encoding[:6].rstrip('-').upper()} text; {_CURE}"
+                    f"{name}, line {number}, has bytes that are not {encoding} text; {_CURE}"
                 )
-            yield normalise(line)
+            yield normalise(line) if normalised else line
+            number += line.endswith("\n")
     except UnicodeDecodeError:
         raise UserError(
-            f"{name} ends in the middle of a character, on line {number + 1}; {_CURE}"
+            f"{name} ends in the middle of a character, on line {number}; {_CURE}"
         ) from None
     finally:
         if not buffered.closed:
@@ -64,21 +78,23 @@ def decode_lines(file: IO[bytes], name: str) -> Iterator[str]:
 
 
 def read_lines(path: PathLike) -> Iterator[str]:
-    """A file's lines, without their endings."""
-    with open_bytes(path) as file:
-        for line in decode_lines(file, str(path)):
-            yield line.removesuffix("\n")
+    """A file's lines in NFC, without their endings."""
+    return input_lines([os.fspath(path)])
 
 
-def input_lines(paths: Sequence[str]) -> Iterator[str]:
+def input_lines(paths: Sequence[str], *, normalised: bool = True) -> Iterator[str]:
     """The lines of each file in turn. `-`, or no path at all, is standard input."""
     for path in paths or ["-"]:
-        if path == "-":
-            yield from (
-                line.removesuffix("\n") for line in decode_lines(sys.stdin.buffer, "standard input")
-            )
-        else:
-            yield from read_lines(path)
+        with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else open_bytes(path) as file:
+            for line in decode_lines(
+                file, "standard input" if path == "-" else path, normalised=normalised
+            ):
+                yield line.removesuffix("\n")
+
+
+def is_interactive(paths: Sequence[str]) -> bool:
+    """Whether `input_lines` would read what someone is typing."""
+    return set(paths) <= {"-"} and sys.stdin.isatty()
 
 
 def read_table(path: PathLike, columns: Sequence[str]) -> list[dict[str, str]]:

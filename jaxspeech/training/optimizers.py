@@ -14,7 +14,7 @@ from jaxspeech.hparams import Group, hparam
 class OptimizerHParams(Group):
     """The optimiser and its schedule."""
 
-    optimizer: Literal["adamw", "tf_adam", "nesterov", "momentum", "sgd"] = hparam(
+    optimizer: Literal["adamw", "muon", "tf_adam", "nesterov", "momentum", "sgd"] = hparam(
         "adamw", "`nesterov` is the Kaggle CNN's, and `tf_adam` Transformer-XL's."
     )
     learning_rate: float = hparam(1e-3, "The peak rate.", least=0)
@@ -28,7 +28,10 @@ class OptimizerHParams(Group):
     decay_rate: float = hparam(0.99, "What `exponential` multiplies by in `decay_steps`.", above=0)
     decay_steps: int = hparam(10_000, "See `decay_rate`.", least=1)
     clip_gradients: float = hparam(
-        1.0, "Largest global norm of the gradient; 0 for no limit.", least=0
+        1.0,
+        "Largest global norm of the gradient; 0 for no limit.",
+        least=0,
+        aliases=("clip", "max_gradient_norm"),
     )
     weight_decay: float = hparam(
         0.0, "Decoupled decay of the arrays with two or more axes.", least=0
@@ -70,6 +73,9 @@ def make_optimizer(
     adam = hparams.momentum, hparams.adam_beta2, hparams.adam_epsilon
     direction = {
         "adamw": optax.scale_by_adam(*adam),
+        "muon": optax.partition(
+            {"muon": scale_by_muon(), "adam": optax.scale_by_adam(*adam)}, _muon_or_adam
+        ),
         "tf_adam": scale_by_tf_adam(*adam),
         "nesterov": optax.trace(hparams.momentum, nesterov=True),
         "momentum": optax.trace(hparams.momentum),
@@ -106,6 +112,33 @@ def scale_by_tf_adam(b1: float, b2: float, epsilon: float) -> optax.GradientTran
         return updates, optax.ScaleByAdamState(count, mu, nu)
 
     return optax.GradientTransformation(optax.scale_by_adam().init, update)
+
+
+def scale_by_muon(momentum: float = 0.95) -> optax.GradientTransformation:
+    """Muon (Jordan et al., 2024): Nesterov momentum, with each matrix made nearly orthogonal.
+
+    The update has about the root mean square of Adam's (Liu et al., arXiv:2502.16982), so the
+    two share a rate. `optax.contrib` has a Muon too, but its state is no stable format.
+    """
+
+    def orthogonalise(update: jax.Array, _: Any) -> jax.Array:
+        tall = update.shape[0] > update.shape[1]
+        x = (update.T if tall else update) / (jnp.linalg.norm(update) + 1e-12)
+        for _ in range(5):  # A Newton-Schulz iteration, which drives the singular values towards 1.
+            gram = x @ x.T
+            x = (3.4445 * jnp.eye(len(x)) - 4.7750 * gram + 2.0315 * gram @ gram) @ x
+        return (x.T if tall else x) * 0.2 * max(x.shape) ** 0.5
+
+    return optax.chain(
+        optax.trace(momentum, nesterov=True), optax.stateless_with_tree_map(orthogonalise)
+    )
+
+
+def _muon_or_adam(params: Any) -> Any:
+    """Muon is for the matrices of linear layers. Tables, biases and the rest take Adam."""
+    return jax.tree.map_with_path(
+        lambda path, x: "muon" if path[-1].key == "kernel" and x.ndim == 2 else "adam", params
+    )
 
 
 def _decay_matrices(rate: float) -> optax.GradientTransformation:

@@ -35,6 +35,11 @@ def shardings(devices: Devices) -> TrainState:
     )
 
 
+def parameter_count(variables: Any) -> int:
+    """Trainable values, of arrays or of their shapes."""
+    return sum(leaf.size for leaf in jax.tree.leaves(variables["params"]))
+
+
 def _name(path: Any) -> str:
     return jax.tree_util.keystr(path, simple=True, separator=".")
 

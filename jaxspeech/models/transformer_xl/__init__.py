@@ -1,0 +1,7 @@
+"""Transformer-XL (Dai et al., arXiv:1901.02860)."""
+
+from jaxspeech.models.transformer_xl.hparams import TransformerXLHParams
+from jaxspeech.models.transformer_xl.memory import Cache, Memory
+from jaxspeech.models.transformer_xl.model import TransformerXL
+
+__all__ = ["Cache", "Memory", "TransformerXL", "TransformerXLHParams"]

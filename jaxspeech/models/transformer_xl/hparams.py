@@ -1,0 +1,87 @@
+"""Transformer-XL's hparams, with the original's names and defaults."""
+
+import dataclasses
+from typing import Literal
+
+import flax.linen as nn
+import jax
+
+from jaxspeech.errors import UserError
+from jaxspeech.hparams import Group, hparam, spell
+
+
+@dataclasses.dataclass(frozen=True)
+class TransformerXLHParams(Group):
+    """Transformer-XL."""
+
+    n_layer: int = hparam(6, "Layers.", least=1)
+    d_model: int = hparam(500, "Width of the model; even.", least=2)
+    d_embed: int | None = hparam(None, "Width of the embedding, if not `d_model`.", least=1)
+    n_head: int = hparam(10, "Attention heads.", least=1)
+    d_head: int = hparam(50, "Width of a head.", least=1)
+    d_inner: int = hparam(1000, "Width of the feed-forward layer.", least=1)
+    dropout: float = hparam(0.1, "Dropout rate.", least=0, below=1)
+    dropatt: float = hparam(0.1, "Dropout rate of the attention probabilities.", least=0, below=1)
+    untie_r: bool = hparam(False, "Give each layer its own query biases.")
+    pre_norm: bool = hparam(
+        False, "Normalise before each branch and at the end, not after each residual."
+    )
+
+    mem_len: int = hparam(70, "Positions of memory.", least=0)
+    same_length: bool = hparam(False, "Let every query see exactly `mem_len` earlier positions.")
+    clamp_len: int = hparam(-1, "If above 0, longer distances count as this one.")
+    zero_memory: bool = hparam(
+        True, "Start from zeros that are attended to, as the original does; if not, from nothing."
+    )
+    eval_mem_len: int | None = hparam(None, "`mem_len` in evaluation.", least=0)
+    eval_same_length: bool | None = hparam(None, "`same_length` in evaluation.")
+    eval_clamp_len: int | None = hparam(None, "`clamp_len` in evaluation.")
+
+    cutoffs: tuple[int, ...] = hparam(
+        (), "First id of each tail cluster of the adaptive softmax.", least=1
+    )
+    div_val: int = hparam(
+        1, "Each cluster's embedding is this many times narrower than the last.", least=1
+    )
+    tie_weight: bool = hparam(True, "Use the embedding tables in the softmax too.")
+    proj_share_all_but_first: bool = hparam(
+        False, "Tail clusters use the embedding's projections in the softmax."
+    )
+    proj_same_dim: bool = hparam(
+        True, "With `div_val` above 1, project a cluster even if it is `d_model` wide."
+    )
+
+    init: Literal["normal", "uniform"] = hparam("normal", "Distribution of the initial weights.")
+    init_std: float = hparam(0.02, "Deviation of `normal`.", above=0)
+    proj_init_std: float = hparam(
+        0.01, "Deviation of `normal` for the embedding's and softmax's projections.", above=0
+    )
+    init_range: float = hparam(0.1, "Bound of `uniform`.", above=0)
+
+    def validate(self) -> None:
+        if self.d_model % 2:
+            raise UserError(
+                f"d_model={self.d_model} must be even: half of a position is sines, and half cosines"
+            )
+        if list(self.cutoffs) != sorted(set(self.cutoffs)):
+            raise UserError(f"cutoffs={spell(self.cutoffs)} must rise")
+        if self.div_val > 1 and not self.cutoffs:
+            raise UserError(f"div_val={self.div_val} needs cutoffs, as in cutoffs=[2000,10000]")
+        if self.widths[-1] == 0:
+            raise UserError(
+                f"div_val={self.div_val} leaves the last cluster no width; lower it, or raise d_embed"
+            )
+
+    @property
+    def widths(self) -> list[int]:
+        """Each cluster's embedding width."""
+        return [
+            (self.d_embed or self.d_model) // self.div_val**i for i in range(len(self.cutoffs) + 1)
+        ]
+
+    def initializer(self, *, projection: bool = False) -> nn.initializers.Initializer:
+        if self.init == "normal":
+            return nn.initializers.normal(self.proj_init_std if projection else self.init_std)
+        return lambda key, shape, *_, **__: jax.random.uniform(
+            key, shape, minval=-self.init_range, maxval=self.init_range
+        )

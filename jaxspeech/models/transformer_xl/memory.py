@@ -1,0 +1,73 @@
+"""What Transformer-XL carries between calls: a `Memory` for segments, a `Cache` for generation."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import flax.struct
+import jax
+import jax.numpy as jnp
+
+if TYPE_CHECKING:
+    from jaxtyping import Array, Bool, Float, Int
+
+
+@flax.struct.dataclass
+class Memory:
+    """Each layer's attention inputs at the last M positions, of which a row has the newest `length`."""
+
+    layers: tuple[Float[Array, "B M D"], ...]
+    length: Int[Array, "B"]
+
+    @property
+    def size(self) -> int:
+        return self.layers[0].shape[1]
+
+    def visible(self, queries: int, *, same_length: bool) -> Bool[Array, "B T M+T"]:
+        keys = jnp.arange(self.size + queries)[None]
+        distance = self.size + jnp.arange(queries)[:, None] - keys
+        in_reach = (distance >= 0) & (
+            distance <= (self.size if same_length else self.size + queries)
+        )
+        return in_reach[None] & (keys >= self.size - self.length[:, None])[:, None]
+
+    def advance(self, inputs: list[Float[Array, "B T D"]], counts: Int[Array, "B"]) -> Memory:
+        """Takes in each row's first `counts` positions, as constants for the next segment."""
+
+        def newest(old: Array, new: Array, count: Array) -> Array:
+            return jax.lax.dynamic_slice_in_dim(jnp.concatenate([old, new]), count, self.size)
+
+        layers = tuple(
+            jax.vmap(newest)(old, new, counts) for old, new in zip(self.layers, inputs, strict=True)
+        )
+        return Memory(jax.lax.stop_gradient(layers), jnp.minimum(self.length + counts, self.size))
+
+
+@flax.struct.dataclass
+class Cache:
+    """Projected keys and values in a ring: time t is in slot t mod C. Rows are padded on the left.
+
+    Attributes:
+      positions: Each layer's projection of the distances 0 to `context`.
+      time: Positions taken in so far, padding included.
+      start: The time of each row's first real token.
+    """
+
+    keys: tuple[Float[Array, "B H C d"], ...]
+    values: tuple[Float[Array, "B H C d"], ...]
+    positions: tuple[Float[Array, "H context+1 d"], ...]
+    time: Int[Array, ""]
+    start: Int[Array, "B"]
+
+    @property
+    def context(self) -> int:
+        return self.positions[0].shape[1] - 1
+
+    @property
+    def capacity(self) -> int:
+        return self.keys[0].shape[2]
+
+    def slot_times(self, arriving: int) -> Int[Array, "C"]:
+        """The time in each slot once `arriving` more positions are in. An untouched slot's is negative."""
+        newest = self.time + arriving - 1
+        return newest - (newest - jnp.arange(self.capacity)) % self.capacity

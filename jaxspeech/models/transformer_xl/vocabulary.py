@@ -1,0 +1,125 @@
+"""Adaptive embedding and softmax (Grave et al., arXiv:1609.04309; Baevski and Auli, arXiv:1809.10853).
+
+Ids are sorted by falling frequency and cut into clusters. The head softmax covers the first cluster
+and one entry for each other; a rarer token also pays for a softmax within its own cluster.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from jaxspeech.errors import UserError
+from jaxspeech.hparams import spell
+from jaxspeech.models.transformer_xl.hparams import TransformerXLHParams
+from jaxspeech.ops.linear import linear
+from jaxspeech.ops.softmax_loss import softmax_loss
+
+if TYPE_CHECKING:
+    from jaxtyping import Array, Float, Int
+
+
+class AdaptiveVocabulary(nn.Module):
+    """Both ends of the model, which share their tables. With no cutoffs it is a plain softmax."""
+
+    hparams: TransformerXLHParams
+    n_token: int
+
+    def setup(self) -> None:
+        hparams, zeros = self.hparams, nn.initializers.zeros
+        if hparams.cutoffs and hparams.cutoffs[-1] >= self.n_token:
+            raise UserError(
+                f"cutoffs={spell(hparams.cutoffs)} reach beyond the vocabulary of {self.n_token} tokens; "
+                "give smaller ones, or cutoffs=[] for a full softmax"
+            )
+        self.bounds = bounds = (0, *hparams.cutoffs, self.n_token)
+        shapes = [(bounds[i + 1] - bounds[i], width) for i, width in enumerate(hparams.widths)]
+
+        def tables(name: str) -> list[Array]:
+            return [
+                self.param(f"{name}_{i}", hparams.initializer(), shape)
+                for i, shape in enumerate(shapes)
+            ]
+
+        def projection(name: str, i: int) -> Array | None:
+            width = hparams.widths[i]
+            if width == hparams.d_model and not (hparams.div_val > 1 and hparams.proj_same_dim):
+                return None
+            return self.param(
+                f"{name}_{i}", hparams.initializer(projection=True), (width, hparams.d_model)
+            )
+
+        self.tables = tables("table")
+        self.output_tables = self.tables if hparams.tie_weight else tables("output_table")
+        self.biases = [self.param(f"bias_{i}", zeros, shape[:1]) for i, shape in enumerate(shapes)]
+        if hparams.div_val == 1:
+            self.projections = [projection("projection", 0)] * len(shapes)
+        else:
+            self.projections = [projection("projection", i) for i in range(len(shapes))]
+        shared = [
+            not hparams.cutoffs or (i > 0 and hparams.proj_share_all_but_first)
+            for i in range(len(shapes))
+        ]
+        self.output_projections = [
+            self.projections[i] if shared[i] else projection("output_projection", i)
+            for i in range(len(shapes))
+        ]
+        if hparams.cutoffs:
+            self.cluster_table = self.param(
+                "cluster_table", zeros, (len(hparams.cutoffs), hparams.widths[0])
+            )
+            self.cluster_bias = self.param("cluster_bias", zeros, (len(hparams.cutoffs),))
+
+    def embed(self, tokens: Int[Array, "B T"]) -> Float[Array, "B T D"]:
+        x = jnp.zeros((*tokens.shape, self.hparams.d_model))
+        for start, table, projection in zip(
+            self.bounds, self.tables, self.projections, strict=False
+        ):
+            rows = (
+                jnp.asarray(table)
+                .at[tokens - start]
+                .get(mode="fill", fill_value=0, wrap_negative_indices=False)
+            )
+            x += rows if projection is None else linear(rows, projection)
+        return x * self.hparams.d_model**0.5
+
+    def loss(
+        self, hidden: Float[Array, "B T D"], targets: Int[Array, "B T"], weight: Float[Array, "B T"]
+    ) -> tuple[Float[Array, ""], Float[Array, "B T"]]:
+        """The weighted sum of negative log-probabilities, and its terms, which have no gradient."""
+        cluster = sum(
+            (targets >= cutoff for cutoff in self.hparams.cutoffs), jnp.zeros_like(targets)
+        )
+        in_head = jnp.where(cluster == 0, targets, self.bounds[1] + cluster - 1)
+        total, terms = softmax_loss(*self._output_layer(0, hidden), in_head, weight)
+        for i in range(1, len(self.tables)):
+            tail = softmax_loss(
+                *self._output_layer(i, hidden),
+                targets - self.bounds[i],
+                weight * (cluster == i),
+                sparse=True,
+            )
+            total, terms = total + tail[0], terms + tail[1]
+        return total, terms
+
+    def log_probs(self, hidden: Float[Array, "B T D"]) -> Float[Array, "B T V"]:
+        """The whole distribution, for sampling. It is the plain twin of `loss`."""
+        layers = (self._output_layer(i, hidden) for i in range(len(self.tables)))
+        head, *tails = (jax.nn.log_softmax(linear(x, table.T, bias)) for table, bias, x in layers)
+        size = self.bounds[1]
+        return jnp.concatenate(
+            [head[..., :size], *(head[..., size + i, None] + tail for i, tail in enumerate(tails))],
+            axis=-1,
+        )
+
+    def _output_layer(self, i: int, hidden: Array) -> tuple[Array, Array, Array]:
+        table, bias, projection = self.output_tables[i], self.biases[i], self.output_projections[i]
+        if i == 0 and self.hparams.cutoffs:
+            table, bias = (
+                jnp.concatenate([table, self.cluster_table]),
+                jnp.concatenate([bias, self.cluster_bias]),
+            )
+        return table, bias, hidden if projection is None else linear(hidden, projection.T)

@@ -1,0 +1,37 @@
+"""Telling a text file's split from its name."""
+
+import re
+
+from etils import epath
+
+from jaxspeech.batches import SPLITS, Split
+from jaxspeech.errors import UserError
+
+_WORDS = {
+    "train": "train|training",
+    "valid": "val|valid|validation|dev",
+    "test": "test|testing|tst",
+}
+
+
+def split_of(name: str) -> Split | None:
+    """Knows names such as `train.txt`, `wiki.valid.tokens`, `dev.de` and `test2016.en`."""
+    found = [
+        split
+        for split in SPLITS
+        if re.search(rf"(?<![a-z])({_WORDS[split]})(?![a-z])", name.lower())
+    ]
+    return found[0] if len(found) == 1 else None
+
+
+def list_files(folder: epath.Path) -> list[epath.Path]:
+    """A folder's own files by name, less hidden ones, backups and archives."""
+    if not folder.is_dir():
+        raise UserError(f"{folder} does not exist")
+    skipped = ("~", ".bak", ".zip", ".gz", ".tgz", ".xz", ".bz2", ".tfrecords", ".json", ".pkl")
+    files = (
+        path
+        for path in folder.iterdir()
+        if not path.name.startswith(".") and not path.name.endswith(skipped)
+    )
+    return sorted((path for path in files if not path.is_dir()), key=lambda path: path.name)

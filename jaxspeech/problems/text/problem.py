@@ -1,0 +1,189 @@
+"""The text problems: a corpus, its vocabulary, and its segments."""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+from etils import epath
+
+from jaxspeech.batches import Assets, Batch, BatchHParams, Split
+from jaxspeech.errors import UserError, abridged
+from jaxspeech.hparams import Group, HParams, hparam
+from jaxspeech.problems import order
+from jaxspeech.problems.base import Problem, batch_source, no_batches
+from jaxspeech.problems.text import corpora, streams
+from jaxspeech.problems.text.segments import Rows, SegmentHParams, one_pass
+from jaxspeech.text.reading import read_lines
+from jaxspeech.text.vocabulary import Vocabulary, from_assets, to_assets
+
+if TYPE_CHECKING:
+    import grain
+
+log = logging.getLogger(__name__)
+
+PICKLE = "cache.pkl"
+_OWN_TEXT = ("words", "chars")
+
+
+@dataclasses.dataclass(frozen=True)
+class TextHParams(Group):
+    """The text problems."""
+
+    corpus: Literal["words", "chars", "bytes", "ptb", "wt2", "wt103", "lm1b", "enwik8", "text8"] = (
+        hparam("words", "The rules for tokens and vocabulary. The problem sets this.")
+    )
+    min_count: int = hparam(1, "Rarer words or characters become the unknown token.", least=1)
+    max_vocab: int | None = hparam(None, "Most tokens in the vocabulary.", least=3)
+
+    def validate(self) -> None:
+        if self.corpus not in _OWN_TEXT and (self.min_count > 1 or self.max_vocab):
+            raise UserError(
+                f"min_count and max_vocab are for text_words and text_chars; {self.corpus} has its own vocabulary"
+            )
+
+
+class Text(Problem):
+    """Batches hold `inputs`, `targets` and `weight`. A row carries on where it stopped in the batch before."""
+
+    groups = (TextHParams, SegmentHParams, BatchHParams)
+
+    def __init__(
+        self, hparams: HParams, data_dir: epath.Path, assets: Assets | None = None
+    ) -> None:
+        self._hparams, self._own, self._data_dir = hparams, hparams[TextHParams], data_dir
+        self._kind = corpora.KINDS[self._own.corpus]
+        tokeniser, vocabulary = from_assets(assets) if assets else (self._kind.tokeniser, None)
+        sources = corpora.locate(data_dir, self._own.corpus)
+        if sources:  # The text wins over a pickle, which may be of an older text.
+            self._streams = streams.from_text(sources, tokeniser)
+        elif (data_dir / PICKLE).exists():
+            self._streams = streams.from_pickle(data_dir / PICKLE)
+            unknown = self._kind.unknown if self._kind.unknown in self._streams.tokens else None
+            vocabulary = vocabulary or Vocabulary(self._streams.tokens, unknown)
+        else:
+            raise UserError(
+                f"{data_dir} has no text; give one file, or a folder with train.txt, valid.txt and test.txt"
+            )
+        held_out = bool(sources and sources.hold_out)
+        for split, stream in self._streams.splits.items():
+            if len(stream) < 2 or (sources and not self._has_text(split, tokeniser.line_end)):
+                raise UserError(
+                    f"the {split} split of {data_dir} is empty"
+                    + ", as the text is too short" * held_out
+                )
+
+        self.vocabulary = vocabulary or self._make_vocabulary()
+        self._ids = self.vocabulary.encode(self._streams.tokens)
+        self.assets, self.fingerprint = (
+            to_assets(tokeniser, self.vocabulary),
+            self._streams.fingerprint,
+        )
+        self.protocol = (
+            "last_tenth" if held_out else "given_splits"
+        ) + f"/{hparams[SegmentHParams].batching}"
+        sizes = ", ".join(
+            f"{len(stream):,} {split}" for split, stream in self._streams.splits.items()
+        )
+        note = "; validation is the last 10% of the text" * held_out
+        log.info("tokens: %s; vocabulary of %s%s", sizes, f"{len(self.vocabulary):,}", note)
+        self._report_unseen()
+
+    def _has_text(self, split: Split, line_end: str | None) -> bool:
+        return any(
+            self._streams.tokens[number] != line_end
+            for number in np.flatnonzero(self._streams.counts[split])[:2]
+        )
+
+    def _make_vocabulary(self) -> Vocabulary:
+        kind, own, counts = self._kind, self._own, self._streams.counts
+        if own.corpus == "bytes":
+            return Vocabulary(streams.BYTES)
+        if own.corpus == "lm1b":
+            lines = read_lines(self._data_dir / "1b_word_vocab.txt")
+            listed = list(dict.fromkeys(line.split()[0] for line in lines if line.strip()))
+            return Vocabulary(listed, kind.unknown if kind.unknown in listed else None)
+        self._require("train")
+        total = sum(counts[split] for split in kind.counted if split in counts)
+        # Numbers follow first appearance, so a stable sort gives ties to the token seen first.
+        ranked = [
+            self._streams.tokens[n]
+            for n in np.argsort(-total, kind="stable")
+            if total[n] >= own.min_count
+        ]
+        needed = [token for token in (kind.tokeniser.line_end, kind.unknown) if token]
+        kept = {
+            *needed,
+            *[token for token in ranked if token not in needed][
+                : (own.max_vocab or 2**31) - len(needed)
+            ],
+        }
+        tokens = dict.fromkeys(
+            token for token in (kind.first, *ranked, *needed) if token and token in kept
+        )
+        return Vocabulary(list(tokens), kind.unknown)
+
+    def _report_unseen(self) -> None:
+        unseen = np.array([token not in self.vocabulary.ids for token in self._streams.tokens])
+        for split, counts in self._streams.counts.items():
+            if numbers := np.flatnonzero(unseen & (counts > 0)).tolist():
+                examples, count = (
+                    abridged((repr(self._streams.tokens[n]) for n in numbers), 3),
+                    counts[numbers].sum(),
+                )
+                if self.vocabulary.unknown is None:
+                    raise UserError(
+                        f"the {split} split of {self._data_dir} has {examples}, and the vocabulary has no unknown token for them"
+                    )
+                log.info(
+                    "%s: %d of %d tokens are unseen and become %s (%s)",
+                    split,
+                    count,
+                    counts.sum(),
+                    self.vocabulary.unknown,
+                    examples,
+                )
+
+    def _require(self, split: Split) -> np.ndarray:
+        if split not in self._streams.splits:
+            raise UserError(f"{self._data_dir} has no {split} text, such as {split}.txt")
+        return self._streams.splits[split]
+
+    def ids(self, split: Split) -> np.ndarray:
+        """A whole split, in memory."""
+        return self._ids[self._require(split)]
+
+    def train_batches(self, seed: int) -> grain.MapDataset[Batch]:
+        stream, size, segments = (
+            self._require("train"),
+            self._hparams[BatchHParams].batch_size,
+            self._hparams[SegmentHParams],
+        )
+        if len(stream) < size * (segments.tgt_len + 1):
+            raise UserError(
+                f"the training text of {self._data_dir} has {len(stream)} tokens, fewer than one batch of batch_size={size} "
+                f"x (tgt_len={segments.tgt_len} + 1); lower those, or give more text"
+            )
+        starts, counts = one_pass(len(stream), size, segments.batching)
+        if segments.batching == "whole":
+            starts, counts = (
+                starts + order.generator(seed, "ring").integers(len(stream)),
+                np.full(size, 2**60),
+            )
+        rows = Rows(stream, self._ids.take, starts, counts, segments.tgt_len)
+        return batch_source(lambda step: rows.segment(step % len(rows)))
+
+    def eval_batches(self, split: Split) -> grain.MapDataset[Batch]:
+        if split not in self._streams.splits:
+            return no_batches()
+        hparams, stream = self._hparams.for_evaluation(), self._streams.splits[split]
+        segments = hparams[SegmentHParams]
+        rows = Rows(
+            stream,
+            self._ids.take,
+            *one_pass(len(stream), hparams[BatchHParams].batch_size, segments.batching),
+            segments.tgt_len,
+        )
+        return batch_source(rows.segment, len(rows))
