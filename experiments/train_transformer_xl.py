@@ -21,6 +21,7 @@ from jax.sharding import Mesh
 import jaxspeech
 from jaxspeech import storage
 from jaxspeech.api.importing import start_from
+from jaxspeech.api.run import find_checkpoint
 from jaxspeech.batches import SPLITS
 from jaxspeech.cli.program import Program
 from jaxspeech.devices import Devices, first_devices
@@ -140,15 +141,12 @@ class Job:
 
     def open(self, path: str) -> jaxspeech.Run:
         """A run folder, one of its `checkpoints/<step>`, or a TensorFlow checkpoint."""
-        place = storage.absolute(path)
-        if place.parent.name == "checkpoints" and place.name.isdecimal():
-            return jaxspeech.load(place.parent.parent, step=place.name, mesh=self.mesh)
-        if (place / "config.json").exists():
-            return jaxspeech.load(place, step="latest", mesh=self.mesh)
+        if found := find_checkpoint(path):
+            return jaxspeech.load(found[0], step=found[1], mesh=self.mesh)
         output = tempfile.mkdtemp(dir=self.scratch)
         jaxspeech.import_run(
             format="transformer_xl",
-            source=place,
+            source=path,
             output_dir=output,
             hparams=self.hparams,
             data_dir=self.data,

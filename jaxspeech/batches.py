@@ -35,3 +35,8 @@ def pad_rows(array: np.ndarray, rows: int) -> np.ndarray:
 
 def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
+
+
+def power_of_two(count: int) -> int:
+    """The least one from `count` up. Sizes rounded so give few shapes to compile."""
+    return 1 << max(count - 1, 0).bit_length()

@@ -29,15 +29,18 @@ def hparam(
     above: float | None = None,
     below: float | None = None,
     aliases: tuple[str, ...] = (),
+    may_change: bool = False,
 ) -> Any:
     """Declares a field of a `Group`.
 
     The bounds hold for a number, or for each one of a list. `aliases` are other programs' names for it.
+    One that `may_change` is no part of a run's identity, so it may differ when the run is resumed.
     """
     bounds = {"at least": least, "at most": most, "above": above, "below": below}
     bounds = {word: bound for word, bound in bounds.items() if bound is not None}
     return dataclasses.field(
-        default=default, metadata={"doc": doc, "bounds": bounds, "aliases": aliases}
+        default=default,
+        metadata={"doc": doc, "bounds": bounds, "aliases": aliases, "may_change": may_change},
     )
 
 
@@ -82,6 +85,15 @@ class HParams:
     def values(self) -> dict[str, Any]:
         """Every hparam by name."""
         return {name: value for group in self for name, value in vars(group).items()}
+
+    def identity(self) -> dict[str, Any]:
+        """The hparams that make a run the run that it is."""
+        fields = ((group, field) for group in self for field in dataclasses.fields(group))
+        return {
+            field.name: getattr(group, field.name)
+            for group, field in fields
+            if not field.metadata.get("may_change")
+        }
 
     def resolve(self, overrides: Overrides) -> dict[str, Any]:
         """Overrides under the hparams' own names. Refuses a name that is unknown."""

@@ -34,9 +34,16 @@ def clips(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def data_dirs(clips):
+def numbers(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("numbers")
+    tiny.write_numbers(folder, {"train": 400, "val": 20, "test2016": 20})
+    return folder
+
+
+@pytest.fixture(scope="session")
+def data_dirs(clips, numbers):
     """Data for each entry of `tiny.RECIPES`."""
-    return {"keyword_cnn": clips}
+    return {"keyword_cnn": clips, "transformer_xl": numbers / "train.en", "seq2seq": numbers}
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from jaxspeech.devices import first_devices
 from jaxspeech.hparams import spell
 
@@ -33,7 +35,53 @@ RECIPES = {
             "keep_prob": 0.7,
         },
     ),
+    "transformer_xl": Recipe(
+        "text_words",
+        RHYTHM
+        | {
+            "n_layer": 1,
+            "d_model": 16,
+            "n_head": 2,
+            "d_head": 4,
+            "d_inner": 16,
+            "tgt_len": 12,
+            "mem_len": 9,
+            "batch_size": 5,
+            "dropatt": 0.1,
+            "cutoffs": [4, 8],
+            "div_val": 2,
+        },
+    ),
+    "seq2seq": Recipe(
+        "translate",
+        RHYTHM
+        | {
+            "source": "de",
+            "target": "en",
+            "vocab_size": 40,
+            "batch_size": 10,
+            "length_buckets": 2,
+            "encoder_cell_num_units": 8,
+            "decoder_cell_num_units": 8,
+            "decoder_num_layers": 2,
+            "encoder_embedding_size": 6,
+            "decoder_embedding_size": 6,
+        },
+    ),
 }
+
+GERMAN = "null eins zwei drei vier fünf sechs sieben acht neun".split()
+ENGLISH = "zero one two three four five six seven eight nine".split()
+
+
+def write_numbers(folder, sizes):
+    """Parallel text: a few digits, spelt out in German and in English."""
+    rng = np.random.default_rng(0)
+    for name, size in sizes.items():
+        rows = [rng.integers(10, size=rng.integers(1, 6)) for _ in range(size)]
+        for suffix, words in (("de", GERMAN), ("en", ENGLISH)):
+            text = "".join(" ".join(words[digit] for digit in row) + "\n" for row in rows)
+            (folder / f"{name}.{suffix}").write_text(text, encoding="utf-8")
 
 
 class Finished(NamedTuple):

@@ -6,20 +6,18 @@ Example:
 
 import json
 import math
-import statistics
 import sys
-import time
 
-import jax
 import numpy as np
 from absl.flags import FlagValues
 
+from experiments.benchmarks.timing import median_ms
 from experiments.benchmarks.workloads import WORKLOADS
 from jaxspeech.cli.program import Program
 from jaxspeech.devices import Devices
 from jaxspeech.errors import TrainingError, UserError, unknown_name
 from jaxspeech.recipes.config import configure
-from jaxspeech.training.state import parameter_count
+from jaxspeech.training.state import TrainState, parameter_count
 
 _WARM_UP = 3
 
@@ -39,20 +37,25 @@ def action(flags: FlagValues, paths: list[str]) -> None:
         workload.problem, None, workload.hparams_set, {**workload.hparams, "steps_per_dispatch": 1}
     )
     trainer = config.make_trainer(workload.assets, devices)
-    state, seconds = trainer.init(), []
-    for _ in range(_WARM_UP + flags.steps):
-        batch, start = workload.make_batch(rng), time.perf_counter()
-        state, sums = jax.block_until_ready(trainer.step(state, [batch]))
-        seconds.append(time.perf_counter() - start)
+    state, batches = (
+        trainer.init(),
+        [workload.make_batch(rng) for _ in range(_WARM_UP + flags.steps)],
+    )
+
+    def step() -> TrainState:
+        nonlocal state
+        state, sums = trainer.step(state, [batches.pop()])
         if not math.isfinite(sums["loss"]):
             raise TrainingError("the loss is not finite")
+        return state
+
+    ms = median_ms(step, flags.steps, _WARM_UP)
     result = {
         "workload": flags.workload,
         "devices": str(devices),
         "dtype": flags.dtype,
         "parameters": parameter_count(state.variables),
-        "first_step_s": round(seconds[0], 1),
-        "ms": round(1000 * statistics.median(seconds[_WARM_UP:]), 1),
+        "ms": round(ms, 1),
     }
     print(json.dumps(result))
 

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from jaxspeech.batches import Assets, Batch
+from jaxspeech.problems.translate.batching import pad_pairs
 from jaxspeech.registry import Registry
+from jaxspeech.text import sentences
 from jaxspeech.text.vocabulary import Tokeniser, Vocabulary, to_assets
 
 
@@ -33,6 +35,11 @@ def _segments(rng: np.random.Generator) -> Batch:
     return {"inputs": inputs, "targets": targets, "weight": np.ones((16, 70), np.float32)}
 
 
+def _pairs(rng: np.random.Generator) -> Batch:
+    sources, targets = rng.integers(len(sentences.CONTROLS), 8000, (2, 32, 20))
+    return pad_pairs(list(sources), list(targets), (32, 20, 21))
+
+
 def _numbers(count: int) -> list[str]:
     return [str(number) for number in range(count)]
 
@@ -49,5 +56,16 @@ WORKLOADS.add(
         {"batch_size": 16},
         to_assets(Tokeniser("words", None), Vocabulary(_numbers(10_000))),
         _segments,
+    ),
+)
+_WORDS = sentences.Words(_numbers(8000))
+WORKLOADS.add(
+    "seq2seq",
+    Workload(
+        "translate",
+        "seq2seq_caffe2",
+        {"attention": "regular"},
+        sentences.to_assets(_WORDS, _WORDS),
+        _pairs,
     ),
 )

@@ -17,6 +17,7 @@ from jaxspeech.errors import UserError
 from jaxspeech.hparams import Overrides
 from jaxspeech.interop.importer import Importer
 from jaxspeech.interop.keyword_cnn import KeywordCnnImporter
+from jaxspeech.interop.seq2seq import Seq2SeqImporter
 from jaxspeech.interop.transformer_xl import TransformerXLImporter
 from jaxspeech.recipes.catalogue import SETS
 from jaxspeech.recipes.config import Config, configure, default_hparams
@@ -31,6 +32,7 @@ log = logging.getLogger(__name__)
 FORMATS: Registry[type[Importer]] = Registry("format")
 FORMATS.add("keyword_cnn", KeywordCnnImporter)
 FORMATS.add("transformer_xl", TransformerXLImporter)
+FORMATS.add("seq2seq", Seq2SeqImporter)
 
 
 def import_run(
@@ -60,10 +62,10 @@ def import_run(
     config = configure(
         importer.problem, None, hparams_set, resolve(importer.hparams) | resolve(hparams)
     )
+    assets = importer.assets(config.hparams)
     config = dataclasses.replace(
         config, data_dir=str(importer.data_dir) if importer.data_dir else None
     )
-    assets = importer.assets(config.hparams)
     _write(
         folder,
         config,

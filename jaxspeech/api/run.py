@@ -2,12 +2,14 @@
 
 import functools
 import logging
+import os
 from collections.abc import Sequence
 from typing import Any
 
 import jax
+from etils import epath
 
-from jaxspeech import console
+from jaxspeech import console, storage
 from jaxspeech.batches import SPLITS, Split
 from jaxspeech.devices import Devices, MeshLike
 from jaxspeech.errors import UserError, unknown_name
@@ -45,6 +47,7 @@ class Run:
             checkpoints.choose(step),
             self._config.hparams.values(),
         )
+        self._ensembles: dict[tuple[Run, ...], Predictor] = {}
         self._arrays = jax.device_put(
             checkpoints.read(self.step, "variables."), self._devices.whole
         )
@@ -100,7 +103,9 @@ class Run:
         protocol = f"{config.problem}/{problem.protocol}"
         return {"step": self.step, "split": split, "protocol": protocol, **scores, **decoded}
 
-    def predict(self, inputs: Any, *, decode_hparams: Overrides = None) -> list[Any]:
+    def predict(
+        self, inputs: Any, *, decode_hparams: Overrides = None, ensemble: Sequence["Run"] = ()
+    ) -> list[Any]:
         """A list with one result for each input; a single input gives a list of one.
 
         A keyword run takes paths of files or folders, and arrays of samples. Its results have
@@ -108,8 +113,11 @@ class Run:
 
         A language model takes lines, and scores each on its own. Its results have `text`, `tokens`,
         `unknown`, `log_prob`, `loss` and `perplexity`.
+
+        A translation run takes sentences. Its results have `text`, and `n_best` with each one's
+        `text`, `score`, `tokens` and `attention`. The runs in `ensemble` join in the search.
         """
-        return self._predictor.predict(inputs, decode_hparams)
+        return predictor_of(self, ensemble).predict(inputs, decode_hparams)
 
     def generate(
         self, prompt: str | Sequence[str] = "", *, length: int = 200, **options: Any
@@ -136,9 +144,20 @@ class Run:
         return state.unflatten(self._arrays, {"variables": shapes})["variables"]
 
 
-def predictor_of(run: Run) -> Predictor:
-    """For the command line, which streams results and does not collect them."""
-    return run._predictor
+def predictor_of(run: Run, ensemble: Sequence[Run] = ()) -> Predictor:
+    """What `Run.predict` calls. The command line streams from it."""
+    others = tuple(ensemble)
+    if others and others not in run._ensembles:
+        run._ensembles[others] = run._predictor.joined_with([other._predictor for other in others])
+    return run._ensembles[others] if others else run._predictor
+
+
+def find_checkpoint(path: PathLike) -> tuple[epath.Path, str] | None:
+    """The run folder and step, if `path` is a run (its latest), one of its checkpoints, or a link to either."""
+    place = epath.Path(path if storage.is_remote(path) else os.path.realpath(path))
+    if place.parent.name == "checkpoints" and place.name.isdecimal():
+        return place.parent.parent, place.name
+    return (place, "latest") if place.is_dir() and (place / "config.json").exists() else None
 
 
 def load(path: PathLike, *, step: int | str | None = None, mesh: MeshLike = None) -> Run:

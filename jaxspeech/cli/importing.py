@@ -9,6 +9,7 @@ from absl.flags import FlagValues
 import jaxspeech
 from jaxspeech.cli import shared_flags
 from jaxspeech.cli.program import Program
+from jaxspeech.hparams import as_mapping
 
 program = Program(__doc__)
 program.string("format", None, "keyword_cnn, transformer_xl or seq2seq.", required=True)
@@ -18,7 +19,17 @@ program.string(
 program.string("output_dir", None, "The new run folder.", required=True)
 shared_flags.define_hparams(program)
 program.string("data_dir", None, "The data to evaluate on, and where vocabularies come from.")
+program.string(
+    "source_corpus",
+    None,
+    "For seq2seq, the source side of the training text, if not in --data_dir.",
+)
+program.string("target_corpus", None, "Its translation.")
 
 
 def action(flags: FlagValues, paths: list[str]) -> None:
-    jaxspeech.import_run(**flags.flag_values_dict())
+    options = flags.flag_values_dict()
+    corpora = shared_flags.corpus_hparams(
+        "train", options.pop("source_corpus"), options.pop("target_corpus")
+    )
+    jaxspeech.import_run(**options | {"hparams": {**as_mapping(flags.hparams), **corpora}})

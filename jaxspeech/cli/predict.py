@@ -5,31 +5,51 @@ An unreadable file is named, the rest are still labelled, and the exit status is
 
 A language model prints a JSON line of scores for each line of the files, or of standard input.
 
+A translation run prints a line for each line. A terminal is answered line by line.
+
 Example:
   jaxspeech predict --run=run one.wav more_clips/
 """
 
+from __future__ import annotations
+
 import io
 import sys
+from collections.abc import Sequence
 
 from absl.flags import FlagValues
 
+import jaxspeech
 from jaxspeech.cli import shared_flags
 from jaxspeech.cli.program import Program
 from jaxspeech.errors import UserError
+from jaxspeech.hparams import Overrides
 
 program = Program(__doc__, takes_paths=True)
 shared_flags.define_run(program)
 program.string("decode_hparams", "", "Options of the prediction, as in batch_size=16.")
+program.strings("ensemble", "Another translation run to search with; may be repeated.")
 
 
 def action(flags: FlagValues, paths: list[str]) -> int:
+    run = shared_flags.load_run(flags)
+    others = [jaxspeech.load(path, mesh=flags.mesh) for path in flags.ensemble]
+    return print_predictions(run, paths, flags.decode_hparams, others)
+
+
+def print_predictions(
+    run: jaxspeech.Run,
+    paths: Sequence[str],
+    options: Overrides,
+    ensemble: Sequence[jaxspeech.Run] = (),
+) -> int:
+    """Prints each result as it comes, and returns the exit status."""
     from jaxspeech.api.run import predictor_of
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     status = 0
-    for line in predictor_of(shared_flags.load_run(flags)).lines(paths, flags.decode_hparams):
+    for line in predictor_of(run, ensemble).lines(paths, options):
         if isinstance(line, UserError):
             print(f"error: {line}", file=sys.stderr)
             status = 2

@@ -15,6 +15,13 @@ from jaxspeech.errors import TrainingError, UserError, unknown_name
 Action = Callable[[flags.FlagValues, list[str]], int | None]
 
 
+_ONLY_ONCE = {  # absl keeps the last value of a repeated flag. These look as if they would add up.
+    "hparams": "join the two with a comma",
+    "decode_hparams": "join the two with a comma",
+    "run": "name the other runs of an ensemble with --ensemble",
+}
+
+
 class Program:
     """A command or script. Flags are defined on `flags`, so that no two programs share any.
 
@@ -35,6 +42,9 @@ class Program:
         flags.DEFINE_string(name, default, doc, flag_values=self.flags)
         self._required += [name] * required
 
+    def strings(self, name: str, doc: str) -> None:
+        flags.DEFINE_multi_string(name, [], doc, flag_values=self.flags)
+
     def integer(self, name: str, default: int | None, doc: str) -> None:
         flags.DEFINE_integer(name, default, doc, flag_values=self.flags)
 
@@ -49,7 +59,7 @@ class Program:
         for name in self.flags:
             flag = self.flags[name]
             note = " Required." * (name in self._required)
-            note += f" Default: {flag.default}." if flag.default not in (None, "") else ""
+            note += f" Default: {flag.default}." if flag.default not in (None, "", []) else ""
             lines += [
                 f"  --{name}",
                 textwrap.indent(textwrap.fill(f"{flag.help}{note}", 90), " " * 6),
@@ -91,8 +101,8 @@ class Program:
         except flags.Error as error:
             raise UserError(str(error)) from None
         for name in given:
-            if name.endswith("hparams") and given.count(name) > 1:
-                raise UserError(f"--{name} is given twice; join the two with a comma")
+            if name in _ONLY_ONCE and given.count(name) > 1:
+                raise UserError(f"--{name} is given twice; {_ONLY_ONCE[name]}")
         if missing := [f"--{name}" for name in self._required if not self.flags[name].value]:
             raise UserError(f"{' and '.join(missing)} must be given; see --help")
         if paths and not self._takes_paths:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from absl.flags import FlagValues
 
 import jaxspeech
+from jaxspeech import storage
 from jaxspeech.cli.program import Program
 
 
@@ -29,3 +30,9 @@ def define_run(program: Program) -> None:
 
 def load_run(flags: FlagValues) -> jaxspeech.Run:
     return jaxspeech.load(flags.run, step=flags.step, mesh=flags.mesh)
+
+
+def corpus_hparams(split: str, source: str | None, target: str | None) -> dict[str, str]:
+    """Parallel files named by flags, as the hparams that name them outright."""
+    sides = {"source": source, "target": target}
+    return {f"{split}_{side}": str(storage.absolute(path)) for side, path in sides.items() if path}

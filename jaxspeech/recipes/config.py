@@ -57,13 +57,11 @@ class Config:
         return [f"{name}={spell(mine[name])}, not {spell(theirs[name])}" for name in changed]
 
     def _identity(self) -> dict[str, Any]:
-        free = vars(self.hparams[LoopHParams])
-        hparams = {name: value for name, value in self.hparams.values().items() if name not in free}
         return {
             "problem": self.problem,
             "model": self.model,
             "random_seed": self.random_seed,
-            **hparams,
+            **self.hparams.identity(),
         }
 
     def for_evaluation(self, overrides: Overrides = None) -> Config:

@@ -6,7 +6,7 @@ import abc
 import dataclasses
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import flax.linen as nn
 import jax
@@ -17,6 +17,8 @@ from jaxspeech.devices import Devices
 from jaxspeech.errors import UserError
 from jaxspeech.hparams import Group, HParams, Overrides, hparam
 from jaxspeech.problems.base import Problem
+
+T = TypeVar("T")
 
 Variables = Mapping[str, Any]
 """Flax collections: `params`, and others such as `batch_stats`."""
@@ -104,6 +106,10 @@ class Predictor(abc.ABC):
     def generate(self, prompts: Any, length: int, options: Overrides) -> list[Any]:
         raise UserError("only a language model can generate; use predict with this run")
 
+    def joined_with(self, others: Sequence[Any]) -> Predictor:
+        """An ensemble of this predictor and others."""
+        raise UserError("only translation runs form an ensemble")
+
     def score(
         self, problem: Problem, split: Split, max_batches: int | None, options: Overrides
     ) -> dict[str, Any]:
@@ -127,6 +133,16 @@ def strings(inputs: Any) -> list[str]:
         if not isinstance(item, str):
             raise UserError(f"this run takes strings, not {type(item).__name__}")
     return items
+
+
+def all_or_raise(results: Iterable[T | UserError]) -> list[T]:
+    """In Python an unusable input raises, where the command line goes on to the next."""
+    collected = []
+    for result in results:
+        if isinstance(result, UserError):
+            raise result
+        collected.append(result)
+    return collected
 
 
 def perplexity(loss: float) -> float:

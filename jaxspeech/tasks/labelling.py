@@ -14,7 +14,7 @@ from etils import epath
 
 from jaxspeech.audio import clips, files
 from jaxspeech.audio.clips import ClipHParams
-from jaxspeech.batches import pad_rows
+from jaxspeech.batches import pad_rows, power_of_two
 from jaxspeech.devices import Devices
 from jaxspeech.errors import UserError
 from jaxspeech.hparams import Group, Overrides, hparam
@@ -106,9 +106,7 @@ class Labeller(Predictor):
         rows = 0
         while batch := list(itertools.islice(fitted, batch_size)):
             names, audio = zip(*batch, strict=True)
-            rows = rows or min(
-                batch_size, 1 << (len(batch) - 1).bit_length()
-            )  # One shape for a call.
+            rows = rows or min(batch_size, power_of_two(len(batch)))  # One shape for a call.
             placed = self._devices.put_rows(pad_rows(np.stack(audio), rows))
             for name, row in zip(
                 names, np.asarray(self._probabilities(self._variables, placed)), strict=False

@@ -16,7 +16,14 @@ from jaxspeech.devices import Devices
 from jaxspeech.errors import UserError, abridged
 from jaxspeech.hparams import Group, Overrides, hparam
 from jaxspeech.models.transformer_xl import TransformerXL
-from jaxspeech.tasks.base import Predictor, Variables, decode_options, perplexity, strings
+from jaxspeech.tasks.base import (
+    Predictor,
+    Variables,
+    all_or_raise,
+    decode_options,
+    perplexity,
+    strings,
+)
 from jaxspeech.text.reading import input_lines, is_interactive
 from jaxspeech.text.vocabulary import Tokeniser, Vocabulary
 
@@ -81,11 +88,7 @@ class TextPredictor(Predictor):
         )
 
     def predict(self, inputs: Any, options: Overrides) -> list[Scored]:
-        results = list(self._score(strings(inputs), self._batch_size(options)))
-        for result in results:
-            if isinstance(result, UserError):
-                raise result
-        return [result for result in results if isinstance(result, Scored)]
+        return all_or_raise(self._score(strings(inputs), self._batch_size(options)))
 
     def lines(self, paths: Sequence[str], options: Overrides) -> Iterator[str | UserError]:
         size = self._batch_size(options)

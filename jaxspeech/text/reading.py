@@ -48,7 +48,7 @@ def decode_lines(
 
     Args:
       normalised: Whether to put the text in NFC.
-      piece: If given, a longer line comes in parts of about this size, cut at spaces if it has any.
+      piece: If given, a longer line comes in parts of about this size, cut after spaces.
     """
     buffered: Any = file if hasattr(file, "peek") else io.BufferedReader(file)  # type: ignore[type-var]
     start = buffered.peek(4)
@@ -60,8 +60,11 @@ def decode_lines(
     try:
         while (part := text.readline(piece)) or held:
             line, held = held + part, ""
-            if len(part) == piece and not part.endswith("\n") and (cut := line.rfind(" ")) > 0:
+            if len(part) == piece and not part.endswith("\n"):
+                cut = line.rfind(" ") + 1
                 line, held = line[:cut], line[cut:]
+                if not cut:
+                    continue
             if _UNDECODED.search(line):
                 raise UserError(
                     f"{name}, line {number}, has bytes that are not {encoding} text; {_CURE}"

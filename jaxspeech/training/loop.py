@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime
+import functools
 import logging
 import math
 import time
@@ -24,25 +25,30 @@ from jaxspeech.training.step import Trainer
 log = logging.getLogger(__name__)
 
 
+_rhythm = functools.partial(hparam, may_change=True)
+
+
 @dataclasses.dataclass(frozen=True)
 class LoopHParams(Group):
     """The length and rhythm of training. These may change when a run is resumed."""
 
-    train_steps: int = hparam(1000, "Steps in all.", least=1, below=2**31)
-    log_every: int | None = hparam(
+    train_steps: int = _rhythm(1000, "Steps in all.", least=1, below=2**31)
+    log_every: int | None = _rhythm(
         None, "Steps between log lines; by default a twentieth of the run, at most 100.", least=1
     )
-    save_every: int | None = hparam(
+    save_every: int | None = _rhythm(
         None, "Steps between checkpoints; by default a tenth of the run, from 10 to 1,000.", least=1
     )
-    eval_every: int | None = hparam(
+    eval_every: int | None = _rhythm(
         None,
         "Steps between evaluations, which also save; by default `save_every`. 0 for none.",
         least=0,
     )
-    eval_steps: int | None = hparam(None, "Most batches in an evaluation during training.", least=1)
-    keep_checkpoints: int = hparam(3, "Newest checkpoints to keep, besides the best.", least=1)
-    steps_per_dispatch: int | None = hparam(
+    eval_steps: int | None = _rhythm(
+        None, "Most batches in an evaluation during training.", least=1
+    )
+    keep_checkpoints: int = _rhythm(3, "Newest checkpoints to keep, besides the best.", least=1)
+    steps_per_dispatch: int | None = _rhythm(
         None, "Steps in one call to the devices; by default 1 on a CPU, else 8.", least=1, most=1000
     )
 

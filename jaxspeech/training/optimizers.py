@@ -14,8 +14,11 @@ from jaxspeech.hparams import Group, hparam
 class OptimizerHParams(Group):
     """The optimiser and its schedule."""
 
-    optimizer: Literal["adamw", "muon", "tf_adam", "nesterov", "momentum", "sgd"] = hparam(
-        "adamw", "`nesterov` is the Kaggle CNN's, and `tf_adam` Transformer-XL's."
+    optimizer: Literal["adamw", "muon", "tf_adam", "nesterov", "momentum", "sgd", "caffe2_sgd"] = (
+        hparam(
+            "adamw",
+            "`nesterov` is the Kaggle CNN's, `tf_adam` Transformer-XL's, and `caffe2_sgd` seq2seq's.",
+        )
     )
     learning_rate: float = hparam(1e-3, "The peak rate.", least=0)
     schedule: Literal["cosine", "linear", "exponential", "constant"] = hparam(
@@ -80,14 +83,11 @@ def make_optimizer(
         "nesterov": optax.trace(hparams.momentum, nesterov=True),
         "momentum": optax.trace(hparams.momentum),
         "sgd": optax.identity(),
+        "caffe2_sgd": optax.identity(),
     }[hparams.optimizer]
+    clip = clip_in_two_groups if hparams.optimizer == "caffe2_sgd" else optax.clip_by_global_norm
     return optax.named_chain(
-        (
-            "clip",
-            optax.clip_by_global_norm(hparams.clip_gradients)
-            if hparams.clip_gradients
-            else optax.identity(),
-        ),
+        ("clip", clip(hparams.clip_gradients) if hparams.clip_gradients else optax.identity()),
         ("direction", direction),
         (
             "decay",
@@ -95,6 +95,22 @@ def make_optimizer(
         ),
         ("rate", optax.scale_by_learning_rate(make_schedule(hparams, train_steps))),
     )
+
+
+def clip_in_two_groups(limit: float) -> optax.GradientTransformationExtraArgs:
+    """Caffe2's clipping: the `*_embedding` tables by the task's `embedding_norm`, and the rest by their own norm."""
+
+    def update(
+        gradients: Any, state: Any, params: Any = None, *, embedding_norm: Any = 0.0, **_: Any
+    ) -> tuple[Any, Any]:
+        tables = {name: x for name, x in gradients.items() if name.endswith("_embedding")}
+        dense = {name: x for name, x in gradients.items() if name not in tables}
+        clipped = {}
+        for group, norm in ((dense, optax.tree.norm(dense)), (tables, embedding_norm)):
+            clipped |= optax.tree.scale(limit / jnp.maximum(norm, limit), group)
+        return clipped, state
+
+    return optax.GradientTransformationExtraArgs(optax.init_empty_state, update)
 
 
 def scale_by_tf_adam(b1: float, b2: float, epsilon: float) -> optax.GradientTransformation:

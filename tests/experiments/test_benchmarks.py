@@ -5,7 +5,10 @@ import sys
 import pytest
 
 
-@pytest.mark.parametrize(("workload", "parameters"), [("keyword_cnn", 115_358)])
+@pytest.mark.parametrize(
+    ("workload", "parameters"),
+    [("keyword_cnn", 115_358), ("transformer_xl", 18_532_000), ("seq2seq", 23_799_616)],
+)
 def test_the_step_benchmark_runs_the_full_workload(workload, parameters, pytestconfig):
     command = [
         sys.executable,

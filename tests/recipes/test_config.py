@@ -1,9 +1,14 @@
+import jax
+import numpy as np
 import pytest
 
+from experiments.benchmarks.workloads import WORKLOADS
 from jaxspeech import UserError
+from jaxspeech.devices import Devices
 from jaxspeech.recipes import describe
 from jaxspeech.recipes.catalogue import MODELS, PROBLEMS, SETS
 from jaxspeech.recipes.config import configure
+from tests import tiny
 
 
 @pytest.mark.parametrize("name", [*PROBLEMS, *MODELS, *SETS])
@@ -39,3 +44,36 @@ def test_the_preset_beats_the_set_and_overrides_beat_both():
 def test_evaluation_refuses_what_it_would_ignore():
     with pytest.raises(UserError, match="only in training"):
         configure("keywords").for_evaluation("learning_rate=1")
+
+
+def test_an_override_displaces_the_sets_evaluation_value():
+    config = configure("enwik8", hparams="mem_len=16,clip=2")
+    values = config.for_evaluation().hparams.values()
+    assert (values["mem_len"], values["tgt_len"], values["clip_gradients"]) == (16, 80, 2)
+    assert configure("enwik8").for_evaluation("mem_len=0").hparams.values()["mem_len"] == 0
+
+
+def test_a_model_that_cannot_learn_the_problem_is_refused():
+    with pytest.raises(UserError, match="use seq2seq"):
+        configure("translate", "keyword_cnn")
+
+
+@pytest.mark.parametrize("name", SETS)
+def test_every_set_traces_its_step(name):
+    workload = WORKLOADS[SETS[name].model]
+    config = configure(
+        workload.problem, None, name, {"n_layer": 1} if "n_layer" in SETS[name].values else {}
+    )
+    values, assets = config.hparams.values(), workload.assets
+    if values.get("cutoffs"):
+        assets = {**assets, "vocabulary": {"tokens": [""] * (values["cutoffs"][-1] + 1)}}
+    trainer = config.make_trainer(assets, Devices(tiny.one_device()))
+    batch = workload.make_batch(np.random.default_rng(0))
+    batch = {"noise": batch.get("audio", batch["weight"]), **batch}
+    stacked = {
+        name: jax.ShapeDtypeStruct((1, values["batch_size"], *x.shape[1:]), x.dtype)
+        for name, x in batch.items()
+    }
+    state, sums = trainer.dispatch.eval_shape(trainer.shapes(), stacked, 1)
+    assert jax.tree.map(np.shape, state) == jax.tree.map(np.shape, trainer.shapes())
+    assert sums["loss"].shape == ()

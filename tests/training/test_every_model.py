@@ -1,5 +1,6 @@
 """What the trainer promises for every model."""
 
+import os
 import pathlib
 import shutil
 import signal
@@ -47,24 +48,21 @@ def test_a_killed_run_ends_bit_identical_to_an_undisturbed_one(model, data_dirs,
             "--train_steps=60",
         ]
         command += [f"--data_dir={data_dirs[model]}", f"--output_dir={tmp_path / name}"]
+        environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "compiled")}
+        root = pathlib.Path(jaxspeech.__file__).parents[1]
         return subprocess.Popen(
-            command,
-            stderr=subprocess.PIPE,
-            text=True,
-            cwd=pathlib.Path(jaxspeech.__file__).parents[1],
+            command, stderr=subprocess.PIPE, text=True, cwd=root, env=environment
         )
 
-    with start("whole") as whole:
-        with start("killed") as killed:
-            while (
-                killed.poll() is None
-                and not Checkpoints(tmp_path / "killed" / "checkpoints").steps()
-            ):
-                time.sleep(0.01)
-            killed.kill()
-        assert killed.returncode == -signal.SIGKILL
-        assert "resuming from step" in start("killed").communicate()[1]
-        assert "finished at step 60" in whole.communicate()[1]
+    assert "finished at step 60" in start("whole").communicate()[1]
+    with start("killed") as killed:
+        while (
+            killed.poll() is None and not Checkpoints(tmp_path / "killed" / "checkpoints").steps()
+        ):
+            time.sleep(0.01)
+        killed.kill()
+    assert killed.returncode == -signal.SIGKILL
+    assert "resuming from step" in start("killed").communicate()[1]
 
     first, second = (
         Checkpoints(jaxspeech.load(tmp_path / name).path / "checkpoints").read(60)

@@ -36,3 +36,16 @@ def test_weight_decay_spares_biases():
         {name: 0 * x for name, x in params.items()}, optimizer.init(params), params
     )
     assert (updates["bias"].item(), updates["kernel"].item()) == (0, pytest.approx(-0.1))
+
+
+def test_muon_evens_out_a_kernels_singular_values_and_leaves_tables_to_adam():
+    optimizer = make_optimizer(
+        OptimizerHParams(optimizer="muon", learning_rate=1, warmup_steps=0), 10
+    )
+    gradient = np.random.default_rng(0).standard_normal((25, 6), np.float32) * np.float32(
+        [[1, 1, 3, 3, 10, 30]]
+    )
+    params = {"kernel": gradient, "table": gradient}
+    updates, _ = optimizer.update(params, optimizer.init(params), params)
+    np.testing.assert_allclose(np.linalg.svd(updates["kernel"])[1], 1, atol=0.35)
+    np.testing.assert_allclose(updates["table"], -np.sign(gradient), atol=1e-3)

@@ -1,0 +1,147 @@
+"""Embeddings, the encoder and the output layer, around the decoder."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from jaxspeech.models.seq2seq.decoder import Decoder, DecoderState, Source
+from jaxspeech.models.seq2seq.hparams import Seq2SeqHParams
+from jaxspeech.models.seq2seq.lstm import Lstm, State, kernel_init
+from jaxspeech.ops.dropout import Dropout
+from jaxspeech.ops.linear import Linear, linear
+from jaxspeech.ops.softmax_loss import softmax_loss
+
+if TYPE_CHECKING:
+    from jaxtyping import Array, Float, Int
+
+
+class Encoder(nn.Module):
+    hparams: Seq2SeqHParams
+
+    @nn.compact
+    def __call__(
+        self, x: Float[Array, "B S E"], real: Float[Array, "B S"], train: bool
+    ) -> tuple[Float[Array, "B S D"], list[State]]:
+        """The top layer's outputs, and each layer's final state."""
+        hparams, drop, finals, real = self.hparams, Dropout(self.hparams.dropout), [], real.T
+        for k, width in enumerate(hparams.encoder_widths):
+            inputs = x.swapaxes(0, 1)
+            if k == 0 and hparams.use_bidirectional_encoder:
+                forward, backward = (
+                    Lstm(x.shape[-1], width // 2, hparams.forget_bias, name=name)
+                    for name in ("forward", "backward")
+                )
+                # Reversed, the padding comes first, and leaves the state at zero.
+                flipped, last = backward(inputs[::-1], real[::-1])
+                outputs, final = jax.tree.map(
+                    lambda *both: jnp.concatenate(both, -1),
+                    forward(inputs, real),
+                    (flipped[::-1], last),
+                )
+            else:
+                outputs, final = Lstm(x.shape[-1], width, hparams.forget_bias, name=f"layers_{k}")(
+                    inputs, real
+                )
+            x = drop(outputs.swapaxes(0, 1), train)
+            finals.append(final)
+        return x, finals
+
+
+class Seq2Seq(nn.Module):
+    """Id 0 pads a source on the right. In training it needs the `dropout` stream of random numbers."""
+
+    hparams: Seq2SeqHParams
+    source_size: int
+    target_size: int
+
+    def setup(self) -> None:
+        hparams = self.hparams
+        self.source_embedding = self._table(
+            "source_embedding", self.source_size, hparams.encoder_embedding_size
+        )
+        self.target_embedding = self._table(
+            "target_embedding", self.target_size, hparams.decoder_embedding_size
+        )
+        self.encoder, self.decoder, self.drop = (
+            Encoder(hparams),
+            Decoder(hparams),
+            Dropout(hparams.dropout),
+        )
+        self.bottleneck = (
+            Linear(hparams.bottleneck, kernel_init) if hparams.bottleneck else lambda u: u
+        )
+        width = hparams.bottleneck or hparams.decoder_widths[-1] + hparams.encoder_widths[-1] * (
+            hparams.attention != "none"
+        )
+        by_row = nn.initializers.lecun_uniform(in_axis=1, out_axis=0)
+        self.output_table = (
+            self.target_embedding
+            if hparams.tie_embeddings
+            else self.param("output_table", by_row, (self.target_size, width))
+        )
+        self.output_bias = self.param("output_bias", nn.initializers.zeros, (self.target_size,))
+
+    def __call__(
+        self,
+        source: Int[Array, "B S"],
+        previous: Int[Array, "B T"],
+        *,
+        train: bool = False,
+        probes: Any = (0.0, 0.0),
+    ) -> Float[Array, "B T P"]:
+        """What the output layer reads at each step.
+
+        `probes` are added to the source's and the target's looked-up vectors. As zeros, their
+        gradient is that of each look-up apart, which the original clips by.
+        """
+        embedded = self.drop(self._look_up(self.target_embedding, previous) + probes[1], train)
+        outputs = self.decoder(*self.encode(source, train=train, probe=probes[0]), embedded, train)
+        return self.bottleneck(self.drop(outputs, train))
+
+    def encode(
+        self, source: Int[Array, "B S"], *, train: bool = False, probe: Any = 0.0
+    ) -> tuple[Source, DecoderState]:
+        real = (source != 0).astype(jnp.float32)
+        memory, finals = self.encoder(
+            self.drop(self._look_up(self.source_embedding, source) + probe, train), real, train
+        )
+        return self.decoder.start(memory, real, finals)
+
+    def step(
+        self, source: Source, state: DecoderState, previous: Int[Array, "N"]
+    ) -> tuple[DecoderState, Float[Array, "N V"], Float[Array, "N S"]]:
+        """The next state, the next token's logits, and the attention weights."""
+        state, (output, weights) = self.decoder.step(
+            source, state, self._look_up(self.target_embedding, previous)
+        )
+        return state, self.logits(self.bottleneck(output)), weights
+
+    def logits(self, outputs: Float[Array, "... P"]) -> Float[Array, "... V"]:
+        return linear(outputs, self.output_table.T, self.output_bias)
+
+    def loss(
+        self,
+        outputs: Float[Array, "B T P"],
+        targets: Int[Array, "B T"],
+        weight: Array,
+        smoothing: float = 0.0,
+    ) -> tuple[Array, Array]:
+        """As `softmax_loss`: the smoothed sum, and each token's plain loss."""
+        return softmax_loss(
+            self.output_table, self.output_bias, outputs, targets, weight, smoothing=smoothing
+        )
+
+    def _table(self, name: str, size: int, width: int) -> Float[Array, "V E"]:
+        bound = (3 / width if self.hparams.scale_embeddings else 3) ** 0.5
+        return self.param(
+            name, lambda key: jax.random.uniform(key, (size, width), minval=-bound, maxval=bound)
+        )
+
+    def _look_up(self, table: Float[Array, "V E"], ids: Int[Array, "..."]) -> Float[Array, "... E"]:
+        return jnp.asarray(table)[ids] * (
+            table.shape[1] ** 0.5 if self.hparams.scale_embeddings else 1
+        )

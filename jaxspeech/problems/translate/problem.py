@@ -1,0 +1,204 @@
+"""The `translate` problem: parallel text, its two vocabularies, and batches of pairs."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import hashlib
+import logging
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+from etils import epath
+
+from jaxspeech import storage
+from jaxspeech.batches import Assets, Batch, BatchHParams, Split
+from jaxspeech.errors import UserError
+from jaxspeech.hparams import Group, HParams, hparam
+from jaxspeech.problems import order
+from jaxspeech.problems.base import Problem, batch_source, no_batches
+from jaxspeech.problems.translate import batching, parallel
+from jaxspeech.problems.translate.batching import PairBatchHParams, Plan
+from jaxspeech.problems.translate.parallel import Lines, ParallelHParams
+from jaxspeech.ragged import Ragged
+from jaxspeech.text import sentences
+from jaxspeech.text.reading import normalise
+from jaxspeech.text.sentences import MAX_TOKENS, UNK, Codec, Subwords, Words
+
+if TYPE_CHECKING:
+    import grain
+
+log = logging.getLogger(__name__)
+
+_EVAL_BUCKETS = 3
+_SUBWORD_SAMPLE = 1_000_000
+
+
+@dataclasses.dataclass(frozen=True)
+class VocabularyHParams(Group):
+    """The vocabularies. Each side has its own, from the training text."""
+
+    vocabulary: Literal["words", "subwords"] = hparam(
+        "words", "`subwords` is SentencePiece, and takes raw text."
+    )
+    unk_threshold: int = hparam(50, "With `words`, keep those seen more often than this.", least=0)
+    vocab_size: int = hparam(5000, "With `subwords`, the most on each side.", least=8)
+
+
+class Translate(Problem):
+    """Batches are as `batching.pad_pairs` makes them."""
+
+    groups = (ParallelHParams, VocabularyHParams, PairBatchHParams, BatchHParams)
+
+    def __init__(
+        self, hparams: HParams, data_dir: epath.Path, assets: Assets | None = None
+    ) -> None:
+        self._hparams, self._data_dir = hparams, data_dir
+        files = parallel.locate(data_dir, hparams[ParallelHParams])
+        self._lines = {
+            split: Lines(found, hparams[ParallelHParams]) for split, found in files.items()
+        }
+        self._members = {split: np.arange(len(lines)) for split, lines in self._lines.items()}
+        self.fingerprint = storage.digest(
+            {split: lines.fingerprint for split, lines in self._lines.items()}
+        )
+        self.protocol = "given_splits"
+        if "train" in files and "valid" not in files:
+            held = self._lines["train"].hold_out()
+            self._lines["valid"], self.protocol = self._lines["train"], "held_out_pairs"
+            self._members |= {"train": np.flatnonzero(~held), "valid": np.flatnonzero(held)}
+            log.info("there are no validation files, so %d training pairs are held out", held.sum())
+        self.codecs = sentences.from_assets(assets) if assets else (self._learn(0), self._learn(1))
+        self.assets = sentences.to_assets(*self.codecs)
+        self._ids = functools.cache(self._encode)
+        sizes = ", ".join(f"{len(members):,} {split}" for split, members in self._members.items())
+        log.info(
+            "pairs: %s; vocabularies of %d and %d",
+            sizes,
+            *(len(codec.tokens) for codec in self.codecs),
+        )
+
+    def _training_lines(self) -> Lines:
+        if "train" not in self._lines:
+            raise UserError(
+                f"{self._data_dir} has no training files; their names need the word train"
+            )
+        return self._lines["train"]
+
+    def _learn(self, side: int) -> Codec:
+        own, lines, members = (
+            self._hparams[VocabularyHParams],
+            self._training_lines(),
+            self._members["train"],
+        )
+        if own.vocabulary == "words":
+            words = Words.from_counts(
+                sentences.count_words(map(normalise, lines.side(side, members))), own.unk_threshold
+            )
+            if len(words.tokens) == len(sentences.CONTROLS):
+                raise UserError(
+                    f"no {parallel.SIDES[side]} word occurs more than unk_threshold={own.unk_threshold} times; lower it"
+                )
+            return words
+
+        def build(folder: epath.Path) -> None:
+            sample = members[:: -(-len(members) // _SUBWORD_SAMPLE)]
+            (folder / "model").write_bytes(
+                Subwords.train(lines.side(side, sample), own.vocab_size).to_asset()
+            )
+
+        folder = storage.cached(
+            "subwords-v1", (lines.fingerprint, self.protocol, side, own.vocab_size), build
+        )
+        return Subwords((folder / "model").read_bytes())
+
+    def _encode(self, split: Split, side: int) -> Ragged:
+        lines, codec = self._lines[split], self.codecs[side]
+        key = lines.fingerprint, side, hashlib.sha256(repr(codec.to_asset()).encode()).hexdigest()
+        rows = (np.array(codec.encode(line), np.int32) for line in lines.side(side))
+        return Ragged(
+            storage.cached("sentences-v1", key, lambda folder: Ragged.write(folder, rows, np.int32))
+        )
+
+    def _usable(self, split: Split, longest: int) -> tuple[np.ndarray, np.ndarray]:
+        """The pairs that are kept, and the widths that each needs. The log counts the others."""
+        members = self._members[split]
+        lengths = np.stack([self._ids(split, side).lengths[members] for side in (0, 1)], axis=1)
+        empty = lengths.min(1) == 0
+        long = ~empty & (lengths.max(1) > longest)
+        if (empty | long).any():
+            counts = (empty | long).sum(), len(members), empty.sum(), long.sum(), longest
+            log.info(
+                "%s: dropped %d of %d pairs: %d with an empty side, %d longer than %d tokens",
+                split,
+                *counts,
+            )
+        if (empty | long).all():
+            raise UserError(
+                f"the {split} split of {self._data_dir} has no pair with 1 to {longest} tokens on both sides"
+            )
+        kept = ~(empty | long)
+        return members[kept], lengths[kept] + [[0, 1]]
+
+    def load(self, split: Split, plan: Plan) -> Batch:
+        sources, targets = (
+            [self._ids(split, side)[pair] for pair in plan.pairs] for side in (0, 1)
+        )
+        return batching.pad_pairs(sources, targets, plan.shape)
+
+    @functools.cached_property
+    def train_plans(self) -> list[Plan]:
+        """What `batching.deal` makes each epoch from."""
+        self._training_lines()
+        own, rows = self._hparams[PairBatchHParams], self._hparams[BatchHParams].batch_size
+        pairs, widths = self._usable("train", own.max_length or MAX_TOKENS)
+        if own.batching == "sorted":
+            plans = batching.sorted_plans(pairs, widths, rows, own.length_buckets)
+        else:
+            plans = batching.bucket_plans(pairs, widths, rows, own)
+        shapes = [plan.shape for plan in batching.deal(plans, np.random.default_rng(0))]
+        padding = 1 - widths.sum() / sum(
+            size * (source + target) for size, source, target in shapes
+        )
+        unknown = [100 * np.mean(self._ids("train", side).values == UNK) for side in (0, 1)]
+        log.info(
+            "an epoch has %d batches in %d shapes, each compiled once, and %.1f%% padding; %.1f%% of source and %.1f%% of target tokens are unknown",
+            len(shapes), len(set(shapes)), 100 * padding, *unknown,
+        )  # fmt: skip
+        return plans
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return sum(-(-len(plan.pairs) // plan.shape[0]) for plan in self.train_plans)
+
+    def train_batches(self, seed: int) -> grain.MapDataset[Batch]:
+        steps = self.steps_per_epoch
+        epoch = functools.lru_cache(2)(
+            lambda number: batching.deal(self.train_plans, order.generator(seed, "epoch", number))
+        )
+        return batch_source(lambda step: self.load("train", epoch(step // steps)[step % steps]))
+
+    def _eval_plans(self, split: Split) -> list[Plan]:
+        """In a fixed shuffle, so that the first few are a fair sample. `max_length` plays no part."""
+        rows = self._hparams.for_evaluation()[BatchHParams].batch_size
+        plans = batching.sorted_plans(*self._usable(split, MAX_TOKENS), rows, _EVAL_BUCKETS)
+        return [plans[index] for index in order.generator(0, split).permutation(len(plans))]
+
+    def eval_batches(self, split: Split) -> grain.MapDataset[Batch]:
+        if not len(self._members.get(split, ())):
+            return no_batches()
+        plans = self._eval_plans(split)
+        return batch_source(lambda index: self.load(split, plans[index]), len(plans))
+
+    def references(
+        self, split: Split, max_batches: int | None = None
+    ) -> tuple[list[str], list[str]]:
+        """Source and target lines: the whole split's, or those of its first batches."""
+        pairs = self._members[split]
+        if max_batches:
+            pairs = np.sort(
+                np.concatenate([plan.pairs for plan in self._eval_plans(split)[:max_batches]])
+            )
+        return list(self._lines[split].side(0, pairs)), list(
+            map(normalise, self._lines[split].side(1, pairs))
+        )

@@ -1,0 +1,82 @@
+import json
+import math
+
+import pytest
+
+from jaxspeech import UserError
+from tests import tiny
+
+LINES = ["one two three", "", "nine " * 30, "seven gulls"]
+
+
+@pytest.fixture(scope="module")
+def run(trained):
+    return trained("transformer_xl")
+
+
+@pytest.fixture(scope="module")
+def chars(tmp_path_factory, data_dirs):
+    import jaxspeech
+
+    hparams = tiny.RECIPES["transformer_xl"].hparams | {"cutoffs": [], "div_val": 1}
+    folder = tmp_path_factory.mktemp("chars")
+    return jaxspeech.train(
+        problem="text_chars",
+        data_dir=data_dirs["transformer_xl"],
+        output_dir=folder,
+        hparams=hparams,
+        train_steps=1,
+        mesh=tiny.one_device(),
+    )
+
+
+def test_a_lines_score_depends_on_no_other_line(run):
+    together = run.predict(LINES)
+    assert [(each.tokens, each.unknown) for each in together] == [(4, 0), (1, 0), (31, 0), (3, 1)]
+    alone = run.predict(LINES[::-1], decode_hparams="batch_size=1")[::-1]
+    assert [each.log_prob for each in alone] == pytest.approx(
+        [each.log_prob for each in together], rel=1e-5
+    )
+
+
+def test_a_lines_score_is_what_evaluation_gives_it(run, tmp_path):
+    (tmp_path / "valid.txt").write_text("\n" + LINES[2])
+    (scored,) = run.predict(LINES[2])
+    assert scored.loss == pytest.approx(
+        run.evaluate(data_dir=tmp_path, hparams="batch_size=1")["loss"], rel=1e-5
+    )
+    assert scored.perplexity == pytest.approx(math.exp(-scored.log_prob / 31))
+
+
+def test_evaluation_may_use_another_memory_but_not_other_sizes(run):
+    assert run.evaluate(hparams="mem_len=0")["loss"] != run.evaluate()["loss"]
+    with pytest.raises(UserError, match=r"inner.* has shape \(16,\).* need \(9,\)"):
+        run.evaluate(hparams="d_inner=9")
+
+
+def test_predict_prints_a_json_line_for_each_line(run, cli, tmp_path):
+    (tmp_path / "lines").write_text("\r\n".join(LINES))
+    done = cli("predict", f"--run={run.path}", tmp_path / "lines")
+    assert [json.loads(line)["text"] for line in done.out.splitlines()] == LINES
+
+
+def test_generate_prints_or_writes_the_prompt_and_what_follows(chars, cli, tmp_path):
+    flags = f"--run={chars.path}", "--prompt=one t", "--length=150", "--temperature=50", "--seed=3"
+    done = cli("generate", *flags)
+    assert done.out.startswith("one t")
+    assert len(done.out) == 5 + 150 + 1
+    assert done.out == chars.generate("one t", length=150, temperature=50, seed=3)[0] + "\n"
+    assert cli("generate", *flags, f"--output={tmp_path / 'out'}").out == ""
+    assert (tmp_path / "out").read_text() == done.out
+
+
+def test_a_prompt_outside_the_vocabulary_is_named(chars, run, capsys):
+    with pytest.raises(UserError, match="'☃'"):
+        chars.generate("one ☃")
+    assert len(run.generate("one gull", length=2, num_samples=2)) == 2
+    assert "'gull'" in capsys.readouterr().err
+
+
+def test_other_models_do_not_generate(trained):
+    with pytest.raises(UserError, match="only a language model"):
+        trained("keyword_cnn").generate()
