@@ -37,9 +37,7 @@ log = logging.getLogger("jaxspeech.kaggle_keywords")
 
 program = Program(__doc__)
 program.string("indir", None, "The data, as folders or as arrays.", required=True)
-program.string(
-    "job_dir", None, "The run folder. A TensorFlow checkpoint in it is carried on.", required=True
-)
+program.string("job_dir", None, "The run folder. A TensorFlow checkpoint in it is carried on.", required=True)
 program.integer("train_steps", 10_000, "Steps in all.")
 program.integer("train_steps_per_iteration", 1000, "Steps between evaluations.")
 program.integer("eval_steps", 200, "Most batches in an evaluation.")
@@ -61,9 +59,7 @@ def find_test_clips(indir: epath.Path, config: Config) -> tuple[list[str], Clips
         return [path.name for path in paths], read_each(paths, rate)
     data = Keywords(config.hparams, indir)
     log.info("%s has no test/audio, so its held-out test split is labelled", indir)
-    return [data.recordings[i].name for i in data.members["test"]], map(
-        data.clip, data.members["test"]
-    )
+    return [data.recordings[i].name for i in data.members["test"]], map(data.clip, data.members["test"])
 
 
 def read_each(paths: Iterable[epath.Path], rate: int) -> Iterator[np.ndarray | UserError]:
@@ -76,22 +72,19 @@ def read_each(paths: Iterable[epath.Path], rate: int) -> Iterator[np.ndarray | U
 
 def write_submission(run: jaxspeech.Run, names: list[str], clips: Clips) -> None:
     """Labels every readable clip before it complains of the others."""
-    rows, failures, named = [], [], zip(names, clips, strict=True)
+    rows: list[tuple[str, str]] = []
+    failures, named = [], zip(names, clips, strict=True)
     while chunk := list(itertools.islice(named, 1024)):
         failures += [clip for _, clip in chunk if isinstance(clip, UserError)]
         readable = {name: clip for name, clip in chunk if not isinstance(clip, UserError)}
-        rows += zip(
-            readable, (result.label for result in run.predict(readable.values())), strict=True
-        )
+        rows += zip(readable, (result.label for result in run.predict(readable.values())), strict=True)
     path = run.path / "submission.csv"
     storage.write_atomically(
         path, "".join(csv_line(*row) + "\n" for row in [("fname", "label"), *sorted(rows)])
     )
     log.info("wrote %d labels to %s", len(rows), path)
     if failures:
-        raise UserError(
-            f"{path} lacks {len(failures)} unreadable clip(s): {abridged(failures, 5, '; ')}"
-        )
+        raise UserError(f"{path} lacks {len(failures)} unreadable clip(s): {abridged(failures, 5, '; ')}")
 
 
 def action(flags: FlagValues, paths: list[str]) -> None:
@@ -100,24 +93,16 @@ def action(flags: FlagValues, paths: list[str]) -> None:
     indir, job = storage.absolute(flags.indir), RunFolder(flags.job_dir)
     rhythm = {"eval_every": flags.train_steps_per_iteration, "eval_steps": flags.eval_steps}
     chosen = {"hparams_set": flags.hparams_set, "hparams": {**rhythm, **as_mapping(flags.hparams)}}
-    names, clips = find_test_clips(
-        indir, configure("keywords", train_steps=flags.train_steps, **chosen)
-    )
+    names, clips = find_test_clips(indir, configure("keywords", train_steps=flags.train_steps, **chosen))
     if doubled := [name for name, count in collections.Counter(names).items() if count > 1]:
-        raise UserError(
-            f"several test clips have the name {abridged(doubled)}; a submission needs each once"
-        )
+        raise UserError(f"several test clips have the name {abridged(doubled)}; a submission needs each once")
     if not names:
         log.warning("%s has no test clips, so submission.csv will have only its header", indir)
 
     if not job.holds_run() and (job.path / "checkpoint").exists():
         jaxspeech.import_run(format="keyword_cnn", source=job.path, output_dir=job.path, **chosen)
     jaxspeech.train(
-        problem="keywords",
-        data_dir=indir,
-        output_dir=job.path,
-        train_steps=flags.train_steps,
-        **chosen,
+        problem="keywords", data_dir=indir, output_dir=job.path, train_steps=flags.train_steps, **chosen
     )
     run = jaxspeech.load(job.path, step="latest")
     write_submission(run, names, clips)

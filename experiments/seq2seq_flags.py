@@ -20,9 +20,7 @@ _SIZES = {
 
 
 def define(program: Program, *, corpora_required: bool) -> None:
-    program.string(
-        "source_corpus", None, "The source side of the training text.", required=corpora_required
-    )
+    program.string("source_corpus", None, "The source side of the training text.", required=corpora_required)
     program.string("target_corpus", None, "Its translation.", required=corpora_required)
     program.switch("use_attention", False, "Regular (additive) attention.")
     program.string("attention", None, "none, regular or dot.")

@@ -60,8 +60,7 @@ def action(flags: FlagValues, paths: list[str]) -> None:
         raise UserError(f"--epochs must be at least 1, not {flags.epochs}")
     mesh = None if flags.num_gpus is None else first_devices(flags.num_gpus or 1)
     hparams: dict[str, Any] = {
-        name: flags[name].value
-        for name in ("max_length", "batch_size", "learning_rate", "max_gradient_norm")
+        name: flags[name].value for name in ("max_length", "batch_size", "learning_rate", "max_gradient_norm")
     }
     hparams |= seq2seq_flags.model_hparams(flags) | dict(as_mapping(flags.hparams))
     hparams |= corpus_hparams("train", flags.source_corpus, flags.target_corpus)
@@ -79,7 +78,8 @@ def action(flags: FlagValues, paths: list[str]) -> None:
     def report(row: Row) -> None:
         if row["split"] == "valid":
             print(
-                f"epoch {row['step'] // epoch - 1}: eval loss {row['loss']:.4f} a token, perplexity {row['perplexity']:.2f}",
+                f"epoch {row['step'] // epoch - 1}: eval loss {row['loss']:.4f} a token, "
+                f"perplexity {row['perplexity']:.2f}",
                 flush=True,
             )
 

@@ -26,9 +26,9 @@ from jaxspeech.batches import SPLITS
 from jaxspeech.cli.program import Program
 from jaxspeech.devices import Devices, first_devices
 from jaxspeech.errors import UserError, unknown_name
-from jaxspeech.hparams import as_mapping
 from jaxspeech.models.transformer_xl import TransformerXLHParams
-from jaxspeech.recipes.config import Config, configure
+from jaxspeech.recipes.catalogue import SETS
+from jaxspeech.recipes.config import TRAINING_ONLY, Config, configure, default_hparams
 from jaxspeech.tasks.base import perplexity
 from jaxspeech.training.checkpoints import Checkpoints
 from jaxspeech.training.metrics import Row
@@ -39,7 +39,8 @@ log = logging.getLogger("jaxspeech.train_transformer_xl")
 
 SET = "transformer_xl_original"
 SHAPING = (
-    "cutoffs n_layer d_model d_embed n_head d_head d_inner untie_r div_val tie_weight proj_share_all_but_first proj_same_dim"
+    "cutoffs n_layer d_model d_embed n_head d_head d_inner untie_r div_val tie_weight "
+    "proj_share_all_but_first proj_same_dim"
 ).split()
 MODEL_FLAGS = [
     *SHAPING[1:],
@@ -52,9 +53,7 @@ program.string("data_dir", "", "Raw text, or the original's folder of records, w
 program.string("record_info_dir", "", "The original's index of its records.")
 program.string("corpus_info_path", "", "The original's corpus-info.json.")
 program.string(
-    "dataset",
-    None,
-    "A problem such as wt2 or text_chars. By default corpus-info.json's, or text_words.",
+    "dataset", None, "A problem such as wt2 or text_chars. By default corpus-info.json's, or text_words."
 )
 program.string("model_dir", None, "The run folder.")
 program.integer("num_hosts", 1, "Must be 1.")
@@ -62,16 +61,12 @@ program.integer("num_core_per_host", None, "Devices to split the batch over; by 
 program.switch("do_train", True, "Train, or resume.")
 program.switch("do_eval", False, "Evaluate --eval_split.")
 program.switch("do_test", False, "Evaluate the test split.")
-program.switch(
-    "do_eval_only", False, "Do not train; evaluate each checkpoint from --start_eval_steps on."
-)
+program.switch("do_eval_only", False, "Do not train; evaluate each checkpoint from --start_eval_steps on.")
 program.integer("start_eval_steps", 10_000, "See --do_eval_only.")
 program.string("eval_split", "valid", "train, valid or test.")
 program.string("eval_ckpt_path", None, "A checkpoint to evaluate in place of the latest.")
 program.string(
-    "warm_start_path",
-    None,
-    "A checkpoint to take the weights from. Adam and the schedule start afresh.",
+    "warm_start_path", None, "A checkpoint to take the weights from. Adam and the schedule start afresh."
 )
 program.integer("train_batch_size", 60, "Rows in training.")
 program.integer("eval_batch_size", 60, "Rows in evaluation.")
@@ -89,7 +84,7 @@ for _field in dataclasses.fields(TransformerXLHParams):
         _define: Any = {bool: program.switch, float: program.number, str: program.string}.get(
             type(_field.default), program.integer
         )
-        _define(_field.name, _field.default, _field.metadata["doc"])
+        _define(_field.name, SETS[SET].values.get(_field.name, _field.default), _field.metadata["doc"])
 program.string("hparams", "", "Further hparams, as in cutoffs=[2000,10000].")
 
 
@@ -121,7 +116,8 @@ def print_size(variables: Any) -> None:
 
 def print_step(row: Row) -> None:
     print(
-        f"[{row['step']}] | gnorm {row['grad_norm']:.2f} lr {row['learning_rate']:8.6f} {scores(row['loss'])}",
+        f"[{row['step']}] | gnorm {row['grad_norm']:.2f} lr {row['learning_rate']:8.6f} "
+        f"{scores(row['loss'])}",
         flush=True,
     )
 
@@ -137,7 +133,8 @@ class Job:
         )
         # A flag that was not given leaves a checkpoint's own value alone; the set has the same defaults.
         given = {name: flags[name].value for name in SAME_NAME if flags[name].present}
-        self.hparams = from_corpus | given | dict(as_mapping(flags.hparams))
+        resolve = default_hparams(self.problem, "transformer_xl").resolve
+        self.hparams = from_corpus | resolve(given) | resolve(flags.hparams)
 
     def open(self, path: str) -> jaxspeech.Run:
         """A run folder, one of its `checkpoints/<step>`, or a TensorFlow checkpoint."""
@@ -145,11 +142,7 @@ class Job:
             return jaxspeech.load(found[0], step=found[1], mesh=self.mesh)
         output = tempfile.mkdtemp(dir=self.scratch)
         jaxspeech.import_run(
-            format="transformer_xl",
-            source=path,
-            output_dir=output,
-            hparams=self.hparams,
-            data_dir=self.data,
+            format="transformer_xl", source=path, output_dir=output, hparams=self.hparams, data_dir=self.data
         )
         return jaxspeech.load(output, mesh=self.mesh)
 
@@ -162,9 +155,7 @@ class Job:
             "keep_checkpoints": 5,
         }
         hparams = (
-            {"batch_size": flags.train_batch_size, "train_steps": flags.train_steps}
-            | rhythm
-            | self.hparams
+            {"batch_size": flags.train_batch_size, "train_steps": flags.train_steps} | rhythm | self.hparams
         )
         if not folder.holds_run():
             if flags.warm_start_path:
@@ -193,11 +184,9 @@ class Job:
         jaxspeech.train(output_dir=folder.path, mesh=self.mesh, on_metrics=print_step, **options)
 
     def evaluate(self, run: jaxspeech.Run) -> None:
-        flags, training_only = self.flags, ("learning_rate", "clip", "min_lr_ratio", "warmup_steps")
-        hparams = {name: value for name, value in self.hparams.items() if name not in training_only}
-        splits = [flags.eval_split] * (flags.do_eval or not flags.do_test) + [
-            "test"
-        ] * flags.do_test
+        flags = self.flags
+        hparams = {name: value for name, value in self.hparams.items() if name not in TRAINING_ONLY}
+        splits = [flags.eval_split] * (flags.do_eval or not flags.do_test) + ["test"] * flags.do_test
         for split in dict.fromkeys(splits):
             limit = flags.max_eval_batch if flags.max_eval_batch > 0 else None
             result = run.evaluate(
@@ -211,9 +200,7 @@ class Job:
 
     def checkpoints_to_evaluate(self) -> list[str]:
         flags = self.flags
-        if flags.eval_ckpt_path or not (
-            flags.do_eval_only and RunFolder(flags.model_dir).holds_run()
-        ):
+        if flags.eval_ckpt_path or not (flags.do_eval_only and RunFolder(flags.model_dir).holds_run()):
             return [flags.eval_ckpt_path or flags.model_dir]
         checkpoints = Checkpoints(RunFolder(flags.model_dir).checkpoints)
         if steps := [step for step in checkpoints.steps() if step >= flags.start_eval_steps]:

@@ -28,9 +28,7 @@ def first_devices(count: int, model: int = 1) -> Mesh:
             f"{count} devices were asked for, but {len(visible)} ({visible[0].platform}) can be seen"
         )
     automatic = (jax.sharding.AxisType.Auto,) * 2
-    return jax.make_mesh(
-        (count // model, model), AXES, axis_types=automatic, devices=visible[:count]
-    )
+    return jax.make_mesh((count // model, model), AXES, axis_types=automatic, devices=visible[:count])
 
 
 def _parse_mesh(text: str) -> Mesh:

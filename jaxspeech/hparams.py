@@ -8,7 +8,7 @@ import math
 import numbers
 import types
 import typing
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal, TypeVar
 
 from jaxspeech import overrides as grammar
@@ -39,8 +39,7 @@ def hparam(
     bounds = {"at least": least, "at most": most, "above": above, "below": below}
     bounds = {word: bound for word, bound in bounds.items() if bound is not None}
     return dataclasses.field(
-        default=default,
-        metadata={"doc": doc, "bounds": bounds, "aliases": aliases, "may_change": may_change},
+        default=default, metadata={"doc": doc, "bounds": bounds, "aliases": aliases, "may_change": may_change}
     )
 
 
@@ -99,9 +98,7 @@ class HParams:
         """Overrides under the hparams' own names. Refuses a name that is unknown."""
         fields = [field for group in self for field in dataclasses.fields(group)]
         names = {
-            name: field.name
-            for field in fields
-            for name in (field.name, *field.metadata.get("aliases", ()))
+            name: field.name for field in fields for name in (field.name, *field.metadata.get("aliases", ()))
         }
         resolved = {}
         for name, value in as_mapping(overrides).items():
@@ -123,7 +120,8 @@ class HParams:
 
     def for_evaluation(self) -> HParams:
         """Moves each `eval_x` that is set into `x`."""
-        values, moved = self.values(), {}
+        values = self.values()
+        moved: dict[str, Any] = {}
         for name in values:
             if values.get(f"eval_{name}") is not None:
                 moved |= {name: values[f"eval_{name}"], f"eval_{name}": None}
@@ -142,9 +140,7 @@ def spell(value: Any) -> str:
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)
 
 
-@functools.cache
-def _field_types(group: type) -> dict[str, Any]:
-    return typing.get_type_hints(group)
+_field_types: Callable[[Any], dict[str, Any]] = functools.cache(typing.get_type_hints)
 
 
 def _set_positions(name: str, current: Any, positions: Mapping[int, Any]) -> list[Any]:

@@ -45,9 +45,7 @@ def parse(text: str) -> dict[str, Assignment]:
     return found
 
 
-def _assign_position(
-    found: dict[str, Assignment], name: str, index: int, value: str | None
-) -> None:
+def _assign_position(found: dict[str, Assignment], name: str, index: int, value: str | None) -> None:
     if value is None:
         raise UserError(f"{name}[{index}] takes one value, not a list")
     positions = found.setdefault(name, {})

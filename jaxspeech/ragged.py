@@ -21,9 +21,7 @@ class Ragged:
             size = int(self._bounds[-1])
             self.values: np.ndarray = np.empty(0, about["dtype"])
             if size:
-                self.values = np.asarray(
-                    np.memmap(folder / "values.bin", about["dtype"], "r", shape=size)
-                )
+                self.values = np.asarray(np.memmap(folder / "values.bin", about["dtype"], "r", shape=size))
         except (OSError, ValueError, EOFError) as error:
             raise UserError(f"the cache {folder} is damaged ({error}); delete it") from None
         self.lengths: np.ndarray = np.diff(self._bounds)

@@ -31,9 +31,7 @@ def absolute(path: PathLike) -> epath.Path:
 def write_atomically(path: epath.Path, content: str | bytes) -> None:
     """Replaces `path` in one move, so that a reader or a crash sees the old file or the new."""
     partial = path.parent / f".{path.name}.partial"
-    partial.write_bytes(
-        content.encode(errors="surrogateescape") if isinstance(content, str) else content
-    )
+    partial.write_bytes(content.encode(errors="surrogateescape") if isinstance(content, str) else content)
     partial.replace(path)
 
 
@@ -81,9 +79,7 @@ def cache_root() -> pathlib.Path:
     """`$JAXSPEECH_CACHE`, or `jaxspeech` in the user's cache folder."""
     if chosen := os.environ.get("JAXSPEECH_CACHE"):
         return pathlib.Path(chosen)
-    return pathlib.Path(
-        os.environ.get("XDG_CACHE_HOME") or pathlib.Path.home() / ".cache", "jaxspeech"
-    )
+    return pathlib.Path(os.environ.get("XDG_CACHE_HOME") or pathlib.Path.home() / ".cache", "jaxspeech")
 
 
 def cached(kind: str, key: Any, build: Callable[[epath.Path], None]) -> epath.Path:

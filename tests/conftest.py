@@ -12,6 +12,7 @@ from tests import tiny
 
 jax.config.update("jax_num_cpu_devices", 8)
 jax.config.update("jax_default_matmul_precision", "highest")
+jax.config.update("jax_disable_most_optimizations", True)  # Compiling takes longer than running, here.
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -52,11 +53,7 @@ def train(data_dirs):
 
     def train(model, output_dir, hparams=None, **options):
         recipe = tiny.RECIPES[model]
-        defaults = {
-            "data_dir": data_dirs[model],
-            "train_steps": tiny.STEPS,
-            "mesh": tiny.one_device(),
-        }
+        defaults = {"data_dir": data_dirs[model], "train_steps": tiny.STEPS, "mesh": tiny.one_device()}
         hparams = recipe.hparams | (hparams or {})
         return jaxspeech.train(
             problem=recipe.problem, output_dir=output_dir, hparams=hparams, **defaults | options
@@ -86,11 +83,7 @@ def cli(capsys):
         arguments = [str(argument) for argument in arguments]
         capsys.readouterr()
         is_script = not isinstance(command, str)
-        status = (
-            command.program.run(command.action, arguments)
-            if is_script
-            else main([command, *arguments])
-        )
+        status = command.program.run(command.action, arguments) if is_script else main([command, *arguments])
         return tiny.Finished(status, *capsys.readouterr())
 
     return cli

@@ -85,9 +85,7 @@ def test_what_is_spelt_reads_back(sample):
 
 
 @given(
-    st.lists(st.sampled_from(["size", "words", "on", "=", ",", "[", "]", "1", " ", "x", "\n"])).map(
-        "".join
-    )
+    st.lists(st.sampled_from(["size", "words", "on", "=", ",", "[", "]", "1", " ", "x", "\n"])).map("".join)
 )
 def test_any_text_gives_valid_hparams_or_a_user_error(text):
     with contextlib.suppress(UserError):

@@ -1,5 +1,6 @@
 """The smallest useful run of each model. Tests that hold for every model go through `RECIPES`."""
 
+import pathlib
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from jaxspeech.devices import first_devices
 from jaxspeech.hparams import spell
 
+BUNDLED = pathlib.Path(__file__).parent / "golden"
 STEPS = 8
 RHYTHM = {"log_every": 1, "save_every": 4}
 

@@ -9,6 +9,7 @@ Example:
 import functools
 import json
 import sys
+from typing import Any
 
 import jax
 import numpy as np
@@ -27,7 +28,7 @@ program.integer("tokens", 2400, "Tokens in the batch.")
 program.integer("repeats", 3, "Timed calls of each.")
 
 
-def measure(cutoffs: tuple[int, ...], tokens: int, repeats: int) -> dict[str, float]:
+def measure(cutoffs: tuple[int, ...], tokens: int, repeats: int) -> dict[str, Any]:
     hparams = TransformerXLHParams(d_model=SETS["wt103_base"].values["d_model"], cutoffs=cutoffs)
     rng, zipf = np.random.default_rng(0), 1 / np.arange(1, VOCABULARY + 1)
     targets = rng.choice(VOCABULARY, (1, tokens), p=zipf / zipf.sum())
@@ -43,9 +44,7 @@ def measure(cutoffs: tuple[int, ...], tokens: int, repeats: int) -> dict[str, fl
         weight,
     )
     step = (
-        jax.jit(
-            jax.value_and_grad(functools.partial(layer.apply, method="loss"), (0, 1), has_aux=True)
-        )
+        jax.jit(jax.value_and_grad(functools.partial(layer.apply, method="loss"), (0, 1), has_aux=True))
         .lower(*arguments)
         .compile()
     )

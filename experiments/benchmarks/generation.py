@@ -37,8 +37,7 @@ def action(flags: FlagValues, paths: list[str]) -> None:
 
     sample = Sampler(model, variables, Devices(first_devices(1)), flags.context)
     cached = (
-        median_ms(lambda: sample(list(tokens), flags.length, SamplingOptions()), 3, warm_up=1)
-        / flags.length
+        median_ms(lambda: sample(list(tokens), flags.length, SamplingOptions()), 3, warm_up=1) / flags.length
     )
     recomputed = median_ms(lambda: recompute(variables, tokens), 15)
     result = {

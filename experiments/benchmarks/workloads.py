@@ -45,9 +45,7 @@ def _numbers(count: int) -> list[str]:
 
 
 WORKLOADS: Registry[Workload] = Registry("workload")
-WORKLOADS.add(
-    "keyword_cnn", Workload("keywords", "keyword_cnn_kaggle", {}, {"labels": _numbers(12)}, _clips)
-)
+WORKLOADS.add("keyword_cnn", Workload("keywords", "keyword_cnn_kaggle", {}, {"labels": _numbers(12)}, _clips))
 WORKLOADS.add(
     "transformer_xl",
     Workload(
@@ -62,10 +60,6 @@ _WORDS = sentences.Words(_numbers(8000))
 WORKLOADS.add(
     "seq2seq",
     Workload(
-        "translate",
-        "seq2seq_caffe2",
-        {"attention": "regular"},
-        sentences.to_assets(_WORDS, _WORDS),
-        _pairs,
+        "translate", "seq2seq_caffe2", {"attention": "regular"}, sentences.to_assets(_WORDS, _WORDS), _pairs
     ),
 )

@@ -59,19 +59,10 @@ def import_run(
     importer = kind(storage.absolute(source), storage.absolute(data_dir) if data_dir else None)
     hparams_set = hparams_set or kind.faithful_set
     resolve = default_hparams(importer.problem, SETS[hparams_set].model).resolve
-    config = configure(
-        importer.problem, None, hparams_set, resolve(importer.hparams) | resolve(hparams)
-    )
+    config = configure(importer.problem, None, hparams_set, resolve(importer.hparams) | resolve(hparams))
     assets = importer.assets(config.hparams)
-    config = dataclasses.replace(
-        config, data_dir=str(importer.data_dir) if importer.data_dir else None
-    )
-    _write(
-        folder,
-        config,
-        assets,
-        imported_state(importer, config.make_trainer(assets, Devices()).shapes()),
-    )
+    config = dataclasses.replace(config, data_dir=str(importer.data_dir) if importer.data_dir else None)
+    _write(folder, config, assets, imported_state(importer, config.make_trainer(assets, Devices()).shapes()))
     log.info("imported step %d of %s into %s", importer.step, source, folder.path)
     return Run(folder.path)
 
@@ -81,9 +72,7 @@ def start_from(run: Run, config: Config, folder: RunFolder) -> None:
     assets = RunFolder(run.path).read_assets()
     shapes = config.make_trainer(assets, Devices()).shapes()
     variables = unflatten(flatten(run.variables), shapes.variables)
-    _write(
-        folder, config, assets, TrainState(np.int32(0), variables, _zeros(shapes.optimizer), None)
-    )
+    _write(folder, config, assets, TrainState(np.int32(0), variables, _zeros(shapes.optimizer), None))
 
 
 def _write(folder: RunFolder, config: Config, assets: Assets, state: TrainState) -> None:

@@ -34,9 +34,7 @@ class Run:
       hparams: Every hparam by name.
     """
 
-    def __init__(
-        self, path: PathLike, step: int | str | None = None, mesh: MeshLike = None
-    ) -> None:
+    def __init__(self, path: PathLike, step: int | str | None = None, mesh: MeshLike = None) -> None:
         self._folder = RunFolder(path)
         self._config = Config.from_json(self._folder.read_config())
         self._assets = self._folder.read_assets()
@@ -48,9 +46,7 @@ class Run:
             self._config.hparams.values(),
         )
         self._ensembles: dict[tuple[Run, ...], Predictor] = {}
-        self._arrays = jax.device_put(
-            checkpoints.read(self.step, "variables."), self._devices.whole
-        )
+        self._arrays = jax.device_put(checkpoints.read(self.step, "variables."), self._devices.whole)
 
     def __repr__(self) -> str:
         return f"<Run of {self._config.model} on {self._config.problem}, step {self.step}, in {self.path}>"
@@ -96,9 +92,7 @@ class Run:
         batches = problem.eval_batches(split)[:eval_steps]
         if not len(batches):
             raise UserError(f"{source} has no {split} split")
-        decoded = task.predictor(variables, self._devices).score(
-            problem, split, eval_steps, decode_hparams
-        )
+        decoded = task.predictor(variables, self._devices).score(problem, split, eval_steps, decode_hparams)
         scores = Evaluator(task, self._devices)(variables, batches)
         protocol = f"{config.problem}/{problem.protocol}"
         return {"step": self.step, "split": split, "protocol": protocol, **scores, **decoded}
@@ -119,9 +113,7 @@ class Run:
         """
         return predictor_of(self, ensemble).predict(inputs, decode_hparams)
 
-    def generate(
-        self, prompt: str | Sequence[str] = "", *, length: int = 200, **options: Any
-    ) -> list[str]:
+    def generate(self, prompt: str | Sequence[str] = "", *, length: int = 200, **options: Any) -> list[str]:
         """Carries each prompt on by `length` tokens. A sample starts with its prompt.
 
         Args:
@@ -153,7 +145,7 @@ def predictor_of(run: Run, ensemble: Sequence[Run] = ()) -> Predictor:
 
 
 def find_checkpoint(path: PathLike) -> tuple[epath.Path, str] | None:
-    """The run folder and step, if `path` is a run (its latest), one of its checkpoints, or a link to either."""
+    """The run folder and step, if `path` is a run (its latest) or one of its checkpoints, or links there."""
     place = epath.Path(path if storage.is_remote(path) else os.path.realpath(path))
     if place.parent.name == "checkpoints" and place.name.isdecimal():
         return place.parent.parent, place.name

@@ -57,13 +57,7 @@ def train(
     folder = RunFolder(output_dir)
     stored = _stored_config(folder)
     config = configure(
-        problem,
-        model,
-        hparams_set,
-        hparams,
-        train_steps=train_steps,
-        random_seed=random_seed,
-        stored=stored,
+        problem, model, hparams_set, hparams, train_steps=train_steps, random_seed=random_seed, stored=stored
     )
     devices = Devices(mesh)
     if stored:
@@ -78,24 +72,13 @@ def train(
     )
 
     rhythm = config.hparams[LoopHParams]
-    batches, valid = (
-        data.train_batches(config.random_seed),
-        data.eval_batches("valid")[: rhythm.eval_steps],
-    )
+    batches, valid = (data.train_batches(config.random_seed), data.eval_batches("valid")[: rhythm.eval_steps])
     trainer = config.make_trainer(data.assets, devices)
     evaluator = Evaluator(config.for_evaluation().make_task(data.assets), devices)
     parameters = parameter_count(trainer.shapes().variables)
-    log.info(
-        "%s (%s), %s parameters, on %s",
-        config.model,
-        config.hparams_set,
-        f"{parameters:,}",
-        devices,
-    )
+    log.info("%s (%s), %s parameters, on %s", config.model, config.hparams_set, f"{parameters:,}", devices)
     if not len(valid):
-        log.warning(
-            "there is no validation data, so nothing is evaluated and no checkpoint is the best"
-        )
+        log.warning("there is no validation data, so nothing is evaluated and no checkpoint is the best")
 
     with folder.writing(), contextlib.ExitStack() as stack:
         if stored is None and folder.holds_run():
@@ -112,8 +95,7 @@ def train(
             log.info("resuming from step %d", step)
         if step >= rhythm.train_steps:
             log.info(
-                "nothing to train: the run has reached train_steps=%d; raise it to go on",
-                rhythm.train_steps,
+                "nothing to train: the run has reached train_steps=%d; raise it to go on", rhythm.train_steps
             )
         else:
             if stored and step:
@@ -122,18 +104,12 @@ def train(
                 if stored is None:
                     folder.write_assets(data.assets)
                 folder.write_config(config.to_json())
-                metrics = stack.enter_context(
-                    contextlib.closing(MetricsWriter(folder, step, on_metrics))
-                )
+                metrics = stack.enter_context(contextlib.closing(MetricsWriter(folder, step, on_metrics)))
                 schedule = make_schedule(config.hparams[OptimizerHParams], rhythm.train_steps)
                 evaluate = functools.partial(evaluator, batches=valid) if len(valid) else None
-                Loop(
-                    trainer, batches, Cadence(rhythm), schedule, evaluate, metrics, checkpoints
-                ).run(state)
+                Loop(trainer, batches, Cadence(rhythm), schedule, evaluate, metrics, checkpoints).run(state)
             except OSError as error:
-                raise TrainingError(
-                    f"cannot write to {folder.path}, so training stopped: {error}"
-                ) from error
+                raise TrainingError(f"cannot write to {folder.path}, so training stopped: {error}") from error
     return Run(folder.path, mesh=devices.mesh)
 
 

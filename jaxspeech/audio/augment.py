@@ -22,9 +22,7 @@ class AugmentHParams(Group):
     """Augmentation. Zero turns each kind off."""
 
     shift_ms: float = hparam(0.0, "Largest shift in time, either way.", least=0)
-    speed_change: float = hparam(
-        0.0, "Largest change of speed and pitch, as a fraction.", least=0, below=1
-    )
+    speed_change: float = hparam(0.0, "Largest change of speed and pitch, as a fraction.", least=0, below=1)
     gain_db: float = hparam(0.0, "Largest change of level, either way.", least=0, most=100)
     noise_prob: float = hparam(0.0, "Chance of mixing noise into a clip.", least=0, most=1)
     noise_snr_db: float = hparam(5.0, "Lowest ratio of clip to noise; the highest is 30 dB more.")
@@ -63,9 +61,7 @@ def resample(
     place = (jnp.arange(length)[None] - delay - length // 2) * speed + length // 2
     before = jnp.floor(place)
     padded, index = jnp.pad(x, ((0, 0), (2, 2))), jnp.clip(before.astype(jnp.int32), -2, length) + 2
-    left, right = (
-        jnp.take_along_axis(padded, index + i, axis=1, mode="promise_in_bounds") for i in (0, 1)
-    )
+    left, right = (jnp.take_along_axis(padded, index + i, axis=1, mode="promise_in_bounds") for i in (0, 1))
     return left + (place - before) * (right - left)
 
 
@@ -78,9 +74,7 @@ def mask_features(
     rows, frames, bands, _ = features.shape
     time_key, band_key = jax.random.split(key)
     in_time = _stripes(rows, frames, hparams.time_masks, hparams.time_mask_width, time_key)
-    in_bands = _stripes(
-        rows, bands, hparams.frequency_masks, hparams.frequency_mask_width, band_key
-    )
+    in_bands = _stripes(rows, bands, hparams.frequency_masks, hparams.frequency_mask_width, band_key)
     hidden = in_time[:, :, None, None] | in_bands[:, None, :, None]
     return jnp.where(hidden, features.mean((1, 2), keepdims=True), features)
 

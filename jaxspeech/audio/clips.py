@@ -11,9 +11,7 @@ from jaxspeech.hparams import Group, hparam
 class ClipHParams(Group):
     """The waveform that a classifier takes."""
 
-    sample_rate: int = hparam(
-        16_000, "Audio is converted to this rate, in Hz.", least=1000, most=192_000
-    )
+    sample_rate: int = hparam(16_000, "Audio is converted to this rate, in Hz.", least=1000, most=192_000)
     clip_samples: int = hparam(16_000, "Samples in a clip.", least=1, most=10_000_000)
 
 
@@ -30,12 +28,7 @@ def fit(samples: np.ndarray, length: int) -> np.ndarray:
     if len(samples) <= length:
         return window(samples, 0, length)
     hop = max(length // 100, 1)
-    energy = (
-        window(samples, 0, -(-len(samples) // hop) * hop)
-        .reshape(-1, hop)
-        .astype(np.float32)
-        .var(axis=1)
-    )
+    energy = window(samples, 0, -(-len(samples) // hop) * hop).reshape(-1, hop).astype(np.float32).var(axis=1)
     # Under a peaked window, the best place has the sound in its middle and not at an edge.
     peaked = np.bartlett(length // hop + 2)[1:-1]
     start = int(np.argmax(np.correlate(energy, peaked, "valid"))) * hop

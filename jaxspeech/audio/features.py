@@ -52,9 +52,7 @@ def stft(waveform: Float[Array, "B L"], hparams: FeatureHParams) -> Complex[Arra
     """The DFT of each whole frame under a periodic Hann window, with no centring."""
     length = hparams.frame_length
     window = (0.5 - 0.5 * np.cos(2 * np.pi * np.arange(length) / length)).astype(np.float32)
-    return jnp.fft.rfft(
-        frames(waveform, length, hparams.frame_step) * window[None, None], hparams.fft_length
-    )
+    return jnp.fft.rfft(frames(waveform, length, hparams.frame_step) * window[None, None], hparams.fft_length)
 
 
 def frames(waveform: Float[Array, "B L"], length: int, step: int) -> Float[Array, "B T length"]:
@@ -64,9 +62,7 @@ def frames(waveform: Float[Array, "B L"], length: int, step: int) -> Float[Array
         raise UserError(f"a clip of {samples} samples is shorter than frame_length={length}")
     count, hops = 1 + (samples - length) // step, -(-length // step)
     needed = (count + hops - 1) * step
-    blocks = jnp.pad(waveform[:, :needed], ((0, 0), (0, max(needed - samples, 0)))).reshape(
-        rows, -1, step
-    )
+    blocks = jnp.pad(waveform[:, :needed], ((0, 0), (0, max(needed - samples, 0)))).reshape(rows, -1, step)
     return jnp.concatenate([blocks[:, i : i + count] for i in range(hops)], axis=-1)[..., :length]
 
 

@@ -90,9 +90,7 @@ def _to_float(samples: np.ndarray) -> np.ndarray:
     if samples.dtype.kind == "i" and samples.itemsize <= 4:
         return samples.astype(np.float32) / 2 ** (8 * samples.itemsize - 1)
     if samples.dtype.kind != "f":
-        raise UserError(
-            f"samples of type {samples.dtype} have no known scale; use int16, or floats within 1"
-        )
+        raise UserError(f"samples of type {samples.dtype} have no known scale; use int16, or floats within 1")
     peak = float(np.abs(samples).max())
     if not np.isfinite(peak):
         raise UserError("it has samples that are NaN or infinite")
@@ -126,9 +124,7 @@ def _decode_with_ffmpeg(content: bytes) -> tuple[np.ndarray, int]:
     options = {"format_whitelist": "mov,matroska,aac,amr,asf,caf,flac,mp3,ogg,wav,w64,aiff,au"}
     pieces, frames, rate = [], 0, 0
     try:
-        with av.open(
-            io.BytesIO(content), "r", options=options, metadata_errors="ignore"
-        ) as container:
+        with av.open(io.BytesIO(content), "r", options=options, metadata_errors="ignore") as container:
             if not container.streams.audio:
                 raise UserError("it has no audio track")
             to_float = av.AudioResampler(format="flt")

@@ -15,8 +15,7 @@ def synthesise(rng: np.random.Generator, samples: int, sample_rate: int) -> np.n
     elif texture == 1:  # Hum with harmonics.
         pitch = rng.uniform(45, 400)
         hum = sum(
-            rng.random() * np.sin(2 * np.pi * pitch * k * time + rng.uniform(0, 6))
-            for k in range(1, 7)
+            rng.random() * np.sin(2 * np.pi * pitch * k * time + rng.uniform(0, 6)) for k in range(1, 7)
         )
         source = source * rng.uniform(0.02, 1) + hum
     elif texture == 2:

@@ -16,9 +16,7 @@ log = logging.getLogger(__name__)
 
 program = Program(__doc__)
 program.string(
-    "output_dir",
-    None,
-    "Where to keep the clips and the run. By default they are deleted afterwards.",
+    "output_dir", None, "Where to keep the clips and the run. By default they are deleted afterwards."
 )
 
 _NEXT = """
@@ -37,15 +35,10 @@ def action(flags: FlagValues, paths: list[str]) -> None:
         log.info("synthesising five whistled words from 100 voices, in %s", folder / "clips")
         synthesis.write_keywords(folder / "clips", speakers=100, takes=2)
         run = jaxspeech.train(
-            problem="keywords",
-            data_dir=folder / "clips",
-            output_dir=folder / "run",
-            train_steps=400,
+            problem="keywords", data_dir=folder / "clips", output_dir=folder / "run", train_steps=400
         )
         scores = run.evaluate("test")
-    print(
-        f"Scored on {scores['examples']} synthesised clips from voices that training never heard."
-    )
+    print(f"Scored on {scores['examples']} synthesised clips from voices that training never heard.")
     print(f"accuracy: {scores['accuracy']:.2f}")
     words = list(synthesis.CONTOURS)
     results = run.predict([synthesis.say(word, speaker=1000, take=0) for word in words])

@@ -15,18 +15,12 @@ shared_flags.define_run(program)
 program.string("prompt", "", "The text to carry on from.")
 program.integer("length", 200, "Tokens to add.")
 program.string("output", None, "A file to write, in place of standard output.")
-program.number(
-    "temperature", None, "Below 1 is safer, and 0 always takes the likeliest token. By default 1."
-)
+program.number("temperature", None, "Below 1 is safer, and 0 always takes the likeliest token. By default 1.")
 program.integer("top_k", None, "Draw from this many likeliest tokens.")
-program.number(
-    "top_p", None, "Draw from the fewest likeliest tokens that have this much probability."
-)
+program.number("top_p", None, "Draw from the fewest likeliest tokens that have this much probability.")
 program.integer("seed", None, "The same seed gives the same text. By default 0.")
 program.flags["random_seed"] = program.flags["seed"]
-program.integer(
-    "num_samples", None, "Samples to draw, in batches. A line of dashes stands between them."
-)
+program.integer("num_samples", None, "Samples to draw, in batches. A line of dashes stands between them.")
 program.string("decode_hparams", "", "The same options in one flag, and batch_size.")
 
 _OPTIONS = ("temperature", "top_k", "top_p", "seed", "num_samples")

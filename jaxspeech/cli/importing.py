@@ -20,16 +20,13 @@ program.string("output_dir", None, "The new run folder.", required=True)
 shared_flags.define_hparams(program)
 program.string("data_dir", None, "The data to evaluate on, and where vocabularies come from.")
 program.string(
-    "source_corpus",
-    None,
-    "For seq2seq, the source side of the training text, if not in --data_dir.",
+    "source_corpus", None, "For seq2seq, the source side of the training text, if not in --data_dir."
 )
 program.string("target_corpus", None, "Its translation.")
 
 
 def action(flags: FlagValues, paths: list[str]) -> None:
     options = flags.flag_values_dict()
-    corpora = shared_flags.corpus_hparams(
-        "train", options.pop("source_corpus"), options.pop("target_corpus")
-    )
-    jaxspeech.import_run(**options | {"hparams": {**as_mapping(flags.hparams), **corpora}})
+    corpora = shared_flags.corpus_hparams("train", options.pop("source_corpus"), options.pop("target_corpus"))
+    options["hparams"] = {**as_mapping(flags.hparams), **corpora}
+    jaxspeech.import_run(**options)

@@ -27,13 +27,7 @@ def command(name: str) -> ModuleType:
 def usage() -> str:
     lines = [f"  {name:10}{command(name).program.doc.splitlines()[0]}" for name in COMMANDS]
     return "\n".join(
-        [
-            "usage: jaxspeech COMMAND [flags]",
-            "",
-            *lines,
-            "",
-            "`jaxspeech COMMAND --help` shows its flags.",
-        ]
+        ["usage: jaxspeech COMMAND [flags]", "", *lines, "", "`jaxspeech COMMAND --help` shows its flags."]
     )
 
 
@@ -43,9 +37,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(jaxspeech.__version__ if name == "--version" else usage())
         return 0
     if name not in COMMANDS:
-        print(
-            f"error: {unknown_name('command', name, COMMANDS)}" if name else usage(),
-            file=sys.stderr,
-        )
+        print(f"error: {unknown_name('command', name, COMMANDS)}" if name else usage(), file=sys.stderr)
         return 2
     return command(name).program.run(command(name).action, arguments)

@@ -13,7 +13,6 @@ Example:
 
 from __future__ import annotations
 
-import io
 import sys
 from collections.abc import Sequence
 
@@ -38,16 +37,11 @@ def action(flags: FlagValues, paths: list[str]) -> int:
 
 
 def print_predictions(
-    run: jaxspeech.Run,
-    paths: Sequence[str],
-    options: Overrides,
-    ensemble: Sequence[jaxspeech.Run] = (),
+    run: jaxspeech.Run, paths: Sequence[str], options: Overrides, ensemble: Sequence[jaxspeech.Run] = ()
 ) -> int:
     """Prints each result as it comes, and returns the exit status."""
     from jaxspeech.api.run import predictor_of
 
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     status = 0
     for line in predictor_of(run, ensemble).lines(paths, options):
         if isinstance(line, UserError):

@@ -1,6 +1,7 @@
 """Running a command: its own absl flags, its help, and its errors as exit statuses."""
 
 import ctypes
+import io
 import os
 import platform
 import sys
@@ -31,11 +32,7 @@ class Program:
     """
 
     def __init__(self, doc: str | None, *, takes_paths: bool = False) -> None:
-        self.doc, self.flags, self._takes_paths = (
-            (doc or "").strip(),
-            flags.FlagValues(),
-            takes_paths,
-        )
+        self.doc, self.flags, self._takes_paths = ((doc or "").strip(), flags.FlagValues(), takes_paths)
         self._required: list[str] = []
 
     def string(self, name: str, default: str | None, doc: str, *, required: bool = False) -> None:
@@ -60,10 +57,7 @@ class Program:
             flag = self.flags[name]
             note = " Required." * (name in self._required)
             note += f" Default: {flag.default}." if flag.default not in (None, "", []) else ""
-            lines += [
-                f"  --{name}",
-                textwrap.indent(textwrap.fill(f"{flag.help}{note}", 90), " " * 6),
-            ]
+            lines += [f"  --{name}", textwrap.indent(textwrap.fill(f"{flag.help}{note}", 90), " " * 6)]
         return "\n".join(lines)
 
     def run(self, action: Action, argv: Sequence[str] | None = None) -> int:
@@ -76,6 +70,8 @@ class Program:
             paths = self._parse(arguments)
             console.show_logs()
             keep_freed_memory()
+            if isinstance(sys.stdout, io.TextIOWrapper):
+                sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
             return action(self.flags, paths) or 0
         except (UserError, TrainingError) as error:
             print(f"error: {error}", file=sys.stderr)
@@ -86,6 +82,9 @@ class Program:
         except BrokenPipeError:  # The reader, such as `head`, has had enough.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 141
+        except OSError as error:
+            print(f"error: {error}", file=sys.stderr)
+            return 1
 
     def _parse(self, arguments: list[str]) -> list[str]:
         self.flags.unparse_flags()
@@ -95,9 +94,7 @@ class Program:
         try:
             _, *paths = self.flags(["", *named, *arguments[end:]])
         except flags.UnrecognizedFlagError as error:
-            raise unknown_name(
-                "flag", f"--{error.flagname}", (f"--{name}" for name in self.flags)
-            ) from None
+            raise unknown_name("flag", f"--{error.flagname}", (f"--{name}" for name in self.flags)) from None
         except flags.Error as error:
             raise UserError(str(error)) from None
         for name in given:
@@ -118,10 +115,8 @@ def _underscored(argument: str) -> str:
 
 
 def keep_freed_memory() -> None:
-    """Stops glibc returning a step's buffers to the system: faulting them in again can take half of a CPU step."""
-    if platform.libc_ver()[0] == "glibc" and not any(
-        name.startswith("MALLOC_") for name in os.environ
-    ):
+    """Stops glibc giving back a step's buffers: faulting them in again can take half of a CPU step."""
+    if platform.libc_ver()[0] == "glibc" and not any(name.startswith("MALLOC_") for name in os.environ):
         trim_threshold, mmap_max, arena_max = -1, -4, -8  # From malloc.h.
         for option, value in ((trim_threshold, -1), (mmap_max, 0), (arena_max, 1)):
             ctypes.CDLL(None).mallopt(option, value)

@@ -21,9 +21,7 @@ def define_mesh(program: Program) -> None:
 def define_run(program: Program) -> None:
     program.string("run", None, "A run folder.", required=True)
     program.string(
-        "step",
-        None,
-        "A number, latest or best. By default the best if there is one, or else the latest.",
+        "step", None, "A number, latest or best. By default the best if there is one, or else the latest."
     )
     define_mesh(program)
 

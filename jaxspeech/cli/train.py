@@ -17,13 +17,9 @@ program.string("output_dir", None, "The run folder.", required=True)
 program.string("model", None, "By default the problem's, or the set's.")
 shared_flags.define_hparams(program)
 program.integer(
-    "train_steps",
-    None,
-    "Steps in all; by default the set's. Raise it to train a finished run further.",
+    "train_steps", None, "Steps in all; by default the set's. Raise it to train a finished run further."
 )
-program.integer(
-    "random_seed", None, "Decides the initial weights, the batches and dropout. 0 for a new run."
-)
+program.integer("random_seed", None, "Decides the initial weights, the batches and dropout. 0 for a new run.")
 shared_flags.define_mesh(program)
 
 

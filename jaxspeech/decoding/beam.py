@@ -20,9 +20,7 @@ from jaxspeech.text.sentences import EOS, GO, UNK
 if TYPE_CHECKING:
     from jaxtyping import Array, Float, Int
 
-Advance = Callable[
-    [Any, "Int[Array, 'B*K']"], tuple[Any, "Float[Array, 'B*K V']", "Float[Array, 'B*K S']"]
-]
+Advance = Callable[[Any, "Int[Array, 'B*K']"], tuple[Any, "Float[Array, 'B*K V']", "Float[Array, 'B*K S']"]]
 """`advance(state, tokens)` gives the next state, log-probabilities, and attention weights."""
 
 
@@ -33,15 +31,10 @@ class BeamHParams(Group):
     beam_size: int = hparam(
         6, "Hypotheses kept at each step; 1 is greedy.", least=1, most=1000, may_change=True
     )
-    word_reward: float = hparam(
-        0.0, "Added to the score for each token but the last.", may_change=True
-    )
+    word_reward: float = hparam(0.0, "Added to the score for each token but the last.", may_change=True)
     unk_reward: float = hparam(0.0, "Added besides for each unknown token.", may_change=True)
     alpha: float = hparam(
-        0.0,
-        "Length penalty: scores are divided by ((5 + length) / 6) ** alpha.",
-        least=0,
-        may_change=True,
+        0.0, "Length penalty: scores are divided by ((5 + length) / 6) ** alpha.", least=0, may_change=True
     )
     retire_finished: bool = hparam(
         False,
@@ -110,29 +103,15 @@ def search(
         # Each hypothesis proposes its likeliest tokens before rewards. PAD and GO are no words.
         control = (jnp.arange(log_probs.shape[1]) <= GO)[None] & ~now.ended.reshape(-1, 1)
         width = min(beam, log_probs.shape[1])
-        likeliest, tokens = map(
-            by_row, jax.lax.top_k(jnp.where(control, -jnp.inf, log_probs), width)
-        )
+        likeliest, tokens = map(by_row, jax.lax.top_k(jnp.where(control, -jnp.inf, log_probs), width))
         rewards = hparams.word_reward * (tokens >= UNK) + hparams.unk_reward * (tokens == UNK)
-        scores, chosen = jax.lax.top_k(
-            (now.scores[..., None] + likeliest + rewards).reshape(rows, -1), beam
-        )
-        parents, tokens, length = (
-            chosen // width,
-            pick(tokens.reshape(rows, -1), chosen),
-            now.step + 1,
-        )
+        scores, chosen = jax.lax.top_k((now.scores[..., None] + likeliest + rewards).reshape(rows, -1), beam)
+        parents, tokens, length = (chosen // width, pick(tokens.reshape(rows, -1), chosen), now.step + 1)
 
         past_end = pick(now.ended, parents)
-        answers = (
-            ~past_end
-            & (length <= limits[:, None])
-            & ((tokens == EOS) | (length == limits[:, None]))
-        )
+        answers = ~past_end & (length <= limits[:, None]) & ((tokens == EOS) | (length == limits[:, None]))
         final = jnp.where(answers, scores / penalty(length), -jnp.inf)
-        record = Trace(
-            tokens, parents, final, pick(by_row(attention[:, :attention_width]), parents)
-        )
+        record = Trace(tokens, parents, final, pick(by_row(attention[:, :attention_width]), parents))
         ended = past_end | (tokens == EOS)
         return _Search(
             length,
@@ -146,9 +125,7 @@ def search(
 
     def undecided(now: _Search) -> Array:
         most_reward = max(hparams.word_reward, hparams.word_reward + hparams.unk_reward, 0)
-        reach = jnp.where(now.ended, -jnp.inf, now.scores).max(1) + most_reward * (
-            limits - now.step
-        )
+        reach = jnp.where(now.ended, -jnp.inf, now.scores).max(1) + most_reward * (limits - now.step)
         bound = jnp.maximum(reach / penalty(limits), reach / penalty(now.step + 1))
         return ((now.step < limits) & (reach > -jnp.inf) & (bound >= now.best[:, -1])).any()
 
@@ -161,17 +138,14 @@ def search(
         jnp.zeros((rows, beam), bool),
         jnp.full((rows, n_best), -jnp.inf),
         Trace(
-            indices,
-            indices,
-            jnp.full(indices.shape, -jnp.inf),
-            jnp.zeros((*indices.shape, attention_width)),
+            indices, indices, jnp.full(indices.shape, -jnp.inf), jnp.zeros((*indices.shape, attention_width))
         ),
     )
     return jax.lax.while_loop(undecided, extend, start).trace
 
 
 def hypotheses(trace: Trace, row: int, limit: int, n_best: int) -> list[Hypothesis]:
-    """A row's answers, best first. Ties go to the last step's best, then the earlier step, then the higher rank."""
+    """A row's answers, best first. Ties go to the last step's best, then by step, then by rank."""
     tokens, parents, final, attention = (np.asarray(part)[row] for part in trace)
     ends = sorted(
         np.argwhere(final > -np.inf).tolist(),

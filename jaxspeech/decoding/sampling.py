@@ -27,15 +27,10 @@ CHUNK = 32
 class SamplingOptions(Group):
     """Sampling."""
 
-    temperature: float = hparam(
-        1.0, "Divides the log-probabilities; 0 always takes the likeliest.", least=0
-    )
+    temperature: float = hparam(1.0, "Divides the log-probabilities; 0 always takes the likeliest.", least=0)
     top_k: int = hparam(0, "Draw from this many likeliest tokens; 0 for all.", least=0, below=2**31)
     top_p: float = hparam(
-        1.0,
-        "Draw from the fewest likeliest tokens that have this much probability.",
-        above=0,
-        most=1,
+        1.0, "Draw from the fewest likeliest tokens that have this much probability.", above=0, most=1
     )
     seed: int = hparam(0, "The same seed gives the same samples.", least=0, below=2**32)
     num_samples: int = hparam(1, "Samples for each prompt.", least=1)
@@ -48,9 +43,7 @@ def truncate(top_k: Array, top_p: Array, logits: Float[Array, "B V"]) -> Float[A
     in_top = jnp.arange(logits.shape[-1])[None] < jnp.where(top_k > 0, top_k, logits.shape[-1])
     probabilities = jax.nn.softmax(jnp.where(in_top, ranked, -jnp.inf))
     kept = in_top & ((jnp.cumsum(probabilities, axis=-1) - probabilities < top_p) | (top_p >= 1))
-    return jnp.where(
-        logits >= jnp.where(kept, ranked, jnp.inf).min(-1, keepdims=True), logits, -jnp.inf
-    )
+    return jnp.where(logits >= jnp.where(kept, ranked, jnp.inf).min(-1, keepdims=True), logits, -jnp.inf)
 
 
 class Sampler:
@@ -84,17 +77,10 @@ class Sampler:
         """Sample n's random numbers depend on the seed and n alone, and not on the batch it is in."""
         size = min(options.batch_size, len(prompts))
         starts = range(0, len(prompts), size)
-        return np.concatenate(
-            [self._sample(prompts[n : n + size], n, size, length, options) for n in starts]
-        )
+        return np.concatenate([self._sample(prompts[n : n + size], n, size, length, options) for n in starts])
 
     def _sample(
-        self,
-        prompts: Sequence[np.ndarray],
-        first: int,
-        size: int,
-        length: int,
-        options: SamplingOptions,
+        self, prompts: Sequence[np.ndarray], first: int, size: int, length: int, options: SamplingOptions
     ) -> np.ndarray:
         width = round_up(max(map(len, prompts)), CHUNK)
         tokens, start = np.zeros((size, width), np.int32), np.zeros(size, np.int32)
@@ -104,14 +90,8 @@ class Sampler:
         put = self._devices.put_rows
         cache = self._start(self._variables, put(start))
         for column in range(0, width, CHUNK):
-            state = cache, _ = self._read(
-                self._variables, cache, put(tokens[:, column : column + CHUNK])
-            )
-        settings = (
-            np.float32(options.temperature),
-            np.int32(options.top_k),
-            np.float32(options.top_p),
-        )
+            state = cache, _ = self._read(self._variables, cache, put(tokens[:, column : column + CHUNK]))
+        settings = (np.float32(options.temperature), np.int32(options.top_k), np.float32(options.top_p))
         keys = put(np.arange(first, first + size, dtype=np.uint32))
         drawn = [np.zeros((len(keys), 0), np.int32)]
         for done in range(0, length, CHUNK):
@@ -140,9 +120,7 @@ class Sampler:
         def draw(state: Any, position: Array) -> tuple[Any, Array]:
             cache, log_probs = state
             log_probs = jnp.where(self._banned[None], -jnp.inf, log_probs)
-            logits = (log_probs - log_probs.max(-1, keepdims=True)) / jnp.maximum(
-                temperature, 1e-20
-            )
+            logits = (log_probs - log_probs.max(-1, keepdims=True)) / jnp.maximum(temperature, 1e-20)
             logits = jax.lax.cond(
                 (top_k > 0) | (top_p < 1),
                 over_rows(truncate, shared=2),
@@ -151,9 +129,9 @@ class Sampler:
                 top_p,
                 logits,
             )
-            token = jax.vmap(
-                lambda key, row: jax.random.categorical(jax.random.fold_in(key, position), row)
-            )(keys, logits)
+            token = jax.vmap(lambda key, row: jax.random.categorical(jax.random.fold_in(key, position), row))(
+                keys, logits
+            )
             return self._extend(variables, cache, token[:, None]), token
 
         state, tokens = jax.lax.scan(draw, state, done + jnp.arange(CHUNK))

@@ -88,9 +88,7 @@ class Importer(abc.ABC):
             lambda path, x: self.fetch(tuple(k.key for k in path[1:]), x.shape, take), like
         )
         if unused := [name for name in source if self.is_weight(name) and name not in used]:
-            raise UserError(
-                f"these hparams have no place for {abridged(unused, 3)} of {self.source}"
-            )
+            raise UserError(f"these hparams have no place for {abridged(unused, 3)} of {self.source}")
         return filled
 
     def optimizer_slots(self, params: Any) -> dict[str, Any]:
@@ -98,9 +96,7 @@ class Importer(abc.ABC):
         found = {}
         for field, suffix in self.slots.items():
             if slot := {
-                name.removesuffix(suffix): x
-                for name, x in self.tensors.items()
-                if name.endswith(suffix)
+                name.removesuffix(suffix): x for name, x in self.tensors.items() if name.endswith(suffix)
             }:
                 found[field] = self.convert({"params": params}, slot)["params"]
         return found
@@ -111,15 +107,9 @@ def read_npz(path: epath.Path) -> dict[str, np.ndarray]:
         try:
             return dict(np.lib.npyio.NpzFile(file))
         except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, OSError) as error:
-            raise UserError(
-                f"{path} is truncated, or not an .npz file of plain arrays: {error}"
-            ) from None
+            raise UserError(f"{path} is truncated, or not an .npz file of plain arrays: {error}") from None
 
 
 def below(arrays: Mapping[str, np.ndarray], prefix: str) -> dict[str, np.ndarray]:
     """The arrays whose names start with `prefix`, less that start."""
-    return {
-        name.removeprefix(prefix): array
-        for name, array in arrays.items()
-        if name.startswith(prefix)
-    }
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}

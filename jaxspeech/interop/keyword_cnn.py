@@ -26,9 +26,7 @@ class KeywordCnnImporter(Importer):
     def __init__(self, source: epath.Path, data_dir: epath.Path | None) -> None:
         super().__init__(source, data_dir)
         stored = (
-            below(read_npz(source), "weights/")
-            if source.suffix == ".npz"
-            else tf_checkpoint.read(source)
+            below(read_npz(source), "weights/") if source.suffix == ".npz" else tf_checkpoint.read(source)
         )
         # `optimize_loss` keeps the momentum slots under a scope of its own, beside the learning rate.
         self.tensors = {name.removeprefix("OptimizeLoss/"): array for name, array in stored.items()}

@@ -62,8 +62,6 @@ def _records(content: bytes) -> Iterator[tuple[bytes, bytes]]:
 def _assemble(name: str, chunks: list[_Chunk]) -> np.ndarray:
     chunks.sort(key=lambda chunk: chunk.begin)
     ends = np.cumsum([len(chunk.values) for chunk in chunks]).tolist()
-    if [chunk.begin for chunk in chunks] != [0, *ends[:-1]] or ends[-1] != math.prod(
-        chunks[0].shape
-    ):
+    if [chunk.begin for chunk in chunks] != [0, *ends[:-1]] or ends[-1] != math.prod(chunks[0].shape):
         raise ValueError(f"parts of {name} are missing or repeated")
     return np.concatenate([chunk.values for chunk in chunks]).reshape(chunks[0].shape)

@@ -1,4 +1,4 @@
-"""Imports a Caffe2 seq2seq checkpoint. It holds no vocabularies, so they are counted again from the corpora."""
+"""Imports a Caffe2 seq2seq checkpoint. It holds no vocabularies, so they are counted again."""
 
 import itertools
 import json
@@ -54,10 +54,7 @@ class Seq2SeqImporter(Importer):
         settings = {}
         if source.suffix == ".npz":
             arrays = read_npz(source)
-            self.tensors, settings = (
-                below(arrays, "weights/"),
-                json.loads(str(arrays.get("config", "{}"))),
-            )
+            self.tensors, settings = (below(arrays, "weights/"), json.loads(str(arrays.get("config", "{}"))))
         else:
             stored = minidb.read(_find(source))
             # A run on several GPUs has a copy of everything for each.
@@ -90,9 +87,7 @@ class Seq2SeqImporter(Importer):
             "attention": "regular" if additive else "dot" if attends else "none",
             "encoder_embedding_size": self.shape(_TABLES[0], 2)[1],
             "decoder_embedding_size": self.shape(_TABLES[1], 2)[1],
-            "decoder_softmax_size": self.shape("decoder_outputs_scaled_w", 2)[0]
-            if narrowed
-            else None,
+            "decoder_softmax_size": self.shape("decoder_outputs_scaled_w", 2)[0] if narrowed else None,
         }
         for part, each, widths in (
             ("encoder", encoder, [encoder[0] * (1 + both_ways), *encoder[1:]]),
@@ -107,16 +102,15 @@ class Seq2SeqImporter(Importer):
         if not (self.data_dir or where.source or where.train_source):
             if self.source.suffix != ".npz":
                 raise UserError(
-                    "a Caffe2 checkpoint holds no vocabularies; give its training text as --source_corpus and "
+                    "a Caffe2 checkpoint holds no vocabularies; "
+                    "give its training text as --source_corpus and "
                     "--target_corpus, or as data_dir with the hparams source=de,target=en"
                 )
             log.warning("no training text was given, so tokens are spelt as their ids")
             return sentences.to_assets(
                 *(Words([*CONTROLS, *map(str, range(len(CONTROLS), size))]) for size in sizes)
             )
-        self.data_dir = self.data_dir or (
-            self.source if self.source.is_dir() else self.source.parent
-        )
+        self.data_dir = self.data_dir or (self.source if self.source.is_dir() else self.source.parent)
         files = parallel.locate(self.data_dir, where).get("train")
         if not files:
             raise UserError(f"{self.data_dir} has no training files to count the vocabularies from")
@@ -129,8 +123,10 @@ class Seq2SeqImporter(Importer):
             shape = self.shape(table, 2)
             if len(codec.tokens) != shape[0]:
                 raise UserError(
-                    f"{table} has shape {shape} in {self.source}, but this text with unk_threshold={threshold} needs "
-                    f"{(len(codec.tokens), shape[1])}; give the text and the threshold that it was trained with"
+                    f"{table} has shape {shape} in {self.source}, "
+                    f"but this text with unk_threshold={threshold} needs "
+                    f"{(len(codec.tokens), shape[1])}; "
+                    "give the text and the threshold that it was trained with"
                 )
         return sentences.to_assets(*codecs)
 
@@ -145,9 +141,7 @@ class Seq2SeqImporter(Importer):
             return take(_ATTENTION + "attention_logits_w", shape[::-1]).T
         stem = re.sub("(kernel|bias)$", "", ours)
         name = next(
-            found.expand(theirs)
-            for pattern, theirs in _MAPS
-            if (found := re.fullmatch(pattern, stem))
+            found.expand(theirs) for pattern, theirs in _MAPS if (found := re.fullmatch(pattern, stem))
         )
         name = name.replace("/input", "/i2h").replace("/recurrent", "/gates_t")
         return take(name + {"kernel": "_w", "bias": "_b", "": ""}[ours[len(stem) :]], shape[::-1]).T
@@ -166,14 +160,11 @@ def _find(source: epath.Path) -> epath.Path:
 def _fitting_threshold(counts: list[Any], sizes: list[int], default: int) -> int:
     """A threshold that gives both tables their sizes. Every one that does gives the same words."""
     ranked = [
-        sorted((n for word, n in side.items() if word not in CONTROLS), reverse=True)
-        for side in counts
+        sorted((n for word, n in side.items() if word not in CONTROLS), reverse=True) for side in counts
     ]
     kept = [max(size - len(CONTROLS), 0) for size in sizes]
     lowest = max(side[n] if n < len(side) else 0 for side, n in zip(ranked, kept, strict=True))
-    if any(
-        sum(count > lowest for count in side) != n for side, n in zip(ranked, kept, strict=True)
-    ):
+    if any(sum(count > lowest for count in side) != n for side, n in zip(ranked, kept, strict=True)):
         return default
     log.info("unk_threshold=%d gives vocabularies of the checkpoint's sizes", lowest)
     return lowest

@@ -28,14 +28,10 @@ def find_prefix(source: epath.Path) -> epath.Path:
     if not source.is_dir():
         prefix = source.parent / re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", source.name)
         if not _with_suffix(prefix, ".index").exists():
-            raise UserError(
-                f"there is no TensorFlow checkpoint at {source}: {prefix.name}.index is missing"
-            )
+            raise UserError(f"there is no TensorFlow checkpoint at {source}: {prefix.name}.index is missing")
         return prefix
     names = sorted(
-        path.name.removesuffix(".index")
-        for path in source.iterdir()
-        if path.name.endswith(".index")
+        path.name.removesuffix(".index") for path in source.iterdir() if path.name.endswith(".index")
     )
     for line in read_lines(source / "checkpoint") if (source / "checkpoint").exists() else ():
         # The file may name a folder of the machine that wrote it.
@@ -60,9 +56,7 @@ def read(source: epath.Path) -> dict[str, np.ndarray]:
             raise ValueError("it has no header")
         shards = entries.pop("").integer(1)
         return {
-            name: _tensor(
-                name, entry, _with_suffix(prefix, f".data-{entry.integer(3):05d}-of-{shards:05d}")
-            )
+            name: _tensor(name, entry, _with_suffix(prefix, f".data-{entry.integer(3):05d}-of-{shards:05d}"))
             for name, entry in entries.items()
             if entry.integer(1) in _TYPES
         }
@@ -111,9 +105,7 @@ def _block(data: bytes, handle: bytes) -> Iterator[tuple[bytes, bytes]]:
 
 def _tensor(name: str, entry: Message, path: epath.Path) -> np.ndarray:
     if entry.raw(7):
-        raise UserError(
-            f"{name} is a partitioned variable, which cannot be imported; save it whole"
-        )
+        raise UserError(f"{name} is a partitioned variable, which cannot be imported; save it whole")
     dtype, offset, size = np.dtype(_TYPES[entry.integer(1)]), entry.integer(4), entry.integer(5)
     shape = [Message(dimension).integer(1) for dimension in entry.message(2).every(2, bytes)]
     if math.prod(shape) * dtype.itemsize != size:

@@ -42,10 +42,7 @@ class TransformerXLImporter(Importer):
         settings = {}
         if source.suffix == ".npz":
             arrays = read_npz(source)
-            self.tensors, settings = (
-                below(arrays, "weights/"),
-                json.loads(str(arrays.get("config", "{}"))),
-            )
+            self.tensors, settings = (below(arrays, "weights/"), json.loads(str(arrays.get("config", "{}"))))
         else:
             self.tensors = tf_checkpoint.read(source)
         self._one_table = f"{_EMBED}/lookup_table" in self.tensors
@@ -67,9 +64,7 @@ class TransformerXLImporter(Importer):
             folder.parent / "data" / PICKLE,
             folder.parent / PICKLE,
         ]
-        self._pickle = next(
-            (path for path in places if path.suffix == ".pkl" and path.exists()), None
-        )
+        self._pickle = next((path for path in places if path.suffix == ".pkl" and path.exists()), None)
         self._corpus = corpus_pickle.read(self._pickle) if self._pickle else None
         self.problem = self._corpus.dataset if self._corpus else "text_words"
         if self._pickle and data_dir in (None, self._pickle):
@@ -100,9 +95,7 @@ class TransformerXLImporter(Importer):
         )
         widths = [self.shape(name, 2)[1] for name in tables]
         fitting = (
-            d
-            for d in range(1, widths[0] + 1)
-            if widths == [widths[0] // d**i for i in range(len(widths))]
+            d for d in range(1, widths[0] + 1) if widths == [widths[0] // d**i for i in range(len(widths))]
         )
         return {
             "cutoffs": self._bounds[1:-1],
@@ -117,7 +110,7 @@ class TransformerXLImporter(Importer):
         }
 
     def assets(self, hparams: HParams) -> Assets:
-        self._cutoffs = hparams[TransformerXLHParams].cutoffs
+        self._cutoffs = hparams[TransformerXLHParams].cutoffs or ()
         if self._corpus is None:
             log.warning(
                 "found no %s, so tokens are spelt as their ids; give its folder as data_dir for real text",
@@ -128,9 +121,7 @@ class TransformerXLImporter(Importer):
         log.info("the vocabulary is from %s", self._pickle)
         kind, tokens = KINDS[self._corpus.dataset], self._corpus.tokens
         self._size = len(tokens)
-        return to_assets(
-            kind.tokeniser, Vocabulary(tokens, kind.unknown if kind.unknown in tokens else None)
-        )
+        return to_assets(kind.tokeniser, kind.vocabulary(tokens))
 
     def fetch(self, path: tuple[str, ...], shape: tuple[int, ...], take: Take) -> np.ndarray:
         if len(path) == 1:
@@ -147,9 +138,7 @@ class TransformerXLImporter(Importer):
 
     def _fetch_vocabulary(self, name: str, shape: tuple[int, ...], take: Take) -> np.ndarray:
         if name.startswith("cluster_"):
-            return take(
-                f"{_SOFTMAX}/cutoff_0/cluster_{'W' if name == 'cluster_table' else 'b'}", shape
-            )
+            return take(f"{_SOFTMAX}/cutoff_0/cluster_{'W' if name == 'cluster_table' else 'b'}", shape)
         kind, _, cluster = name.rpartition("_")
         own = f"/cutoff_{cluster}"
         if kind == "bias":

@@ -48,11 +48,7 @@ class Moments(nn.Module):
 
     @nn.compact
     def __call__(
-        self,
-        total: Float[Array, "B C"],
-        squares: Float[Array, "B C"],
-        positions: int,
-        weight: Array | None,
+        self, total: Float[Array, "B C"], squares: Float[Array, "B C"], positions: int, weight: Array | None
     ) -> tuple[Float[Array, "C"], Float[Array, "C"]]:
         """Takes each row's sums over `positions` values. `weight` is given in training alone."""
         moving_mean = self.variable("batch_stats", "mean", jnp.zeros, total.shape[1:])
@@ -118,15 +114,11 @@ class KeywordCnn(nn.Module):
 
         moments = Moments(hparams.batch_norm_decay, name="input_norm")
         lines = features.reshape(rows, frames, -1)  # A last axis of 1 or 2 would not vectorise.
-        total, squares = (
-            part.sum(1).reshape(rows, bands, planes).sum(1) for part in (lines, lines**2)
-        )
+        total, squares = (part.sum(1).reshape(rows, bands, planes).sum(1) for part in (lines, lines**2))
         x = _standardise(features, *moments(total, squares, frames * bands, weight))
         offset = self.param("input_offset", nn.initializers.zeros, (planes,))
         for index, channels in enumerate(hparams.channels):
-            x = Block(hparams, channels, name=f"block_{index}")(
-                x, weight, None if index else offset
-            )
+            x = Block(hparams, channels, name=f"block_{index}")(x, weight, None if index else offset)
 
         x = (x.max((1, 2)) + x.mean((1, 2))) / 2
         x = elu(nn.Dense(hparams.hidden_size, kernel_init=_glorot, name="hidden")(x))
@@ -134,7 +126,5 @@ class KeywordCnn(nn.Module):
         return nn.Dense(self.num_classes, kernel_init=_glorot, name="logits")(x)
 
 
-def _standardise(
-    x: Float[Array, "B H W C"], mean: Array, variance: Array
-) -> Float[Array, "B H W C"]:
+def _standardise(x: Float[Array, "B H W C"], mean: Array, variance: Array) -> Float[Array, "B H W C"]:
     return (x - mean[None, None, None]) * jax.lax.rsqrt(variance + _EPSILON)[None, None, None]

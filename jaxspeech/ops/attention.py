@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import functools
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,10 @@ from jaxspeech.ops.dropout import dropout
 
 if TYPE_CHECKING:
     from jaxtyping import Array, Bool, Float
+
+
+_HIDDEN = -1e30
+_barrier = jax.lax.optimization_barrier
 
 
 def relative_shift(scores: Float[Array, "B H T S"]) -> Float[Array, "B H T S"]:
@@ -36,20 +41,81 @@ def attend(
     key: Array | None = None,
 ) -> Float[Array, "B H T d"]:
     """Softmax attention over the visible keys, with dropout on its probabilities."""
-    scores = (jnp.einsum("bhtd,bhsd->bhts", query, keys) + position_scores) * query.shape[
-        -1
-    ] ** -0.5
-    probabilities = _softmax(jnp.where(visible[:, None], scores, -1e30))
+    scores = (jnp.einsum("bhtd,bhsd->bhts", query, keys) + position_scores) * query.shape[-1] ** -0.5
+    probabilities = jax.nn.softmax(jnp.where(visible[:, None], scores, _HIDDEN))
     return jnp.einsum("bhts,bhsd->bhtd", dropout(probabilities, rate, key=key), values)
 
 
-@jax.custom_jvp
-def _softmax(scores: Array) -> Array:
-    """Its derivative uses the result alone, where that of `jax.nn.softmax` keeps a second array of this size."""
-    return jax.nn.softmax(scores)
+class Operands(NamedTuple):
+    """`positions` has the distances from S-1 down to 0, and each query is among the last T keys."""
+
+    content_query: Float[Array, "B H T d"]
+    position_query: Float[Array, "B H T d"]
+    keys: Float[Array, "B H S d"]
+    values: Float[Array, "B H S d"]
+    positions: Float[Array, "H S d"]
 
 
-@_softmax.defjvp
-def _softmax_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    p = _softmax(*primals)
-    return p, p * (tangents[0] - (p * tangents[0]).sum(-1, keepdims=True))
+def relative_attention(
+    x: Operands, visible: Bool[Array, "B T S"], rate: float, key: Array | None
+) -> Float[Array, "B H T d"]:
+    """A segment's attention. No later key than a query's own may be visible to it."""
+    tuned, plain = (functools.partial(f, rate) for f in (head_major_attention, plain_attention))
+    return jax.lax.platform_dependent(x, visible, key, cpu=tuned, default=plain)
+
+
+def plain_attention(rate: float, x: Operands, visible: Array, key: Array | None) -> Array:
+    by_distance = jnp.einsum("bhtd,hsd->bhts", x.position_query, x.positions)
+    return attend(x.content_query, x.keys, x.values, relative_shift(by_distance), visible, rate=rate, key=key)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def head_major_attention(rate: float, x: Operands, visible: Array, key: Array | None) -> Array:
+    """With the heads first, no array of scores is ever transposed, in either direction.
+
+    The barriers keep XLA's CPU backend from fusing a shift or a transpose into its neighbour,
+    which it would then compute an element at a time.
+    """
+    return _forward(rate, x, visible, key)[0]
+
+
+def _forward(rate: float, x: Operands, visible: Array, key: Array | None) -> tuple[Array, Any]:
+    rows, heads, queries, depth = x.content_query.shape
+    size, scale = x.keys.shape[2], depth**-0.5
+    content, position, keys, values = (part.swapaxes(0, 1) for part in x[:4])
+    content, position = content * scale, (position * scale).reshape(heads, -1, depth)
+    # One more position makes each row of scores one longer, as `relative_shift` pads it to be.
+    positions = jnp.pad(x.positions, ((0, 0), (0, 1), (0, 0)))
+    by_distance = (position @ positions.mT).reshape(heads, rows, -1)
+    shifted = _barrier(by_distance[..., queries - 1 : queries - 1 + queries * size])
+    scores = content @ keys.mT + shifted.reshape(heads, rows, queries, size)
+    probabilities = jax.nn.softmax(jnp.where(visible[None], scores, _HIDDEN))
+    dropped = probabilities * dropout(jnp.ones((rows, heads, queries, size)), rate, key=key).swapaxes(0, 1)
+    result = dropped @ values
+    return result.swapaxes(0, 1), (
+        Operands(content, position, keys, values, positions),
+        probabilities,
+        dropped,
+        result,
+    )
+
+
+def _backward(rate: float, saved: Any, gradient: Array) -> tuple[Operands, None, None]:
+    x, probabilities, dropped, result = saved
+    (heads, rows, queries, depth), gradient = result.shape, gradient.swapaxes(0, 1)
+    scores = _barrier(
+        dropped * (gradient @ x.values.mT) - probabilities * (gradient * result).sum(-1, keepdims=True)
+    )
+    unshifted = _barrier(jnp.pad(scores.reshape(heads, rows, -1), ((0, 0), (0, 0), (queries - 1, 1))))
+    unshifted = unshifted.reshape(heads, rows * queries, -1)
+    by_row = (
+        scores @ x.keys * depth**-0.5,
+        (unshifted @ x.positions).reshape(result.shape) * depth**-0.5,
+        (_barrier(x.content_query.mT) @ scores).mT,
+        (_barrier(gradient.mT) @ dropped).mT,
+    )
+    positions = (_barrier(x.position_query.mT) @ unshifted).mT[:, :-1]
+    return Operands._make([*(part.swapaxes(0, 1) for part in by_row), positions]), None, None
+
+
+head_major_attention.defvjp(_forward, _backward)

@@ -39,9 +39,7 @@ def conv_pool(x: Float[Array, "B H W C"], kernel: Float[Array, "3 3 C O"]) -> Po
 def plain_conv_pool(x: Float[Array, "B H W C"], kernel: Float[Array, "3 3 C O"]) -> Pooled:
     y = _convolve(x, kernel)
     window = (1, 2, 2, 1)
-    return Pooled(
-        jax.lax.reduce_window(y, -jnp.inf, jax.lax.max, window, window, "VALID"), *_sums(y)
-    )
+    return Pooled(jax.lax.reduce_window(y, -jnp.inf, jax.lax.max, window, window, "VALID"), *_sums(y))
 
 
 def direct_conv_pool(x: Float[Array, "B H W C"], kernel: Float[Array, "3 3 C O"]) -> Pooled:
@@ -49,9 +47,7 @@ def direct_conv_pool(x: Float[Array, "B H W C"], kernel: Float[Array, "3 3 C O"]
     y = _convolve_with_fast_gradient(x, kernel)
     rows, height, width, channels = y.shape
     even = y[:, : height // 2 * 2, : width // 2 * 2]
-    return Pooled(
-        _window_max(even.reshape(rows, height // 2, 2, width // 2, 2, channels)), *_sums(y)
-    )
+    return Pooled(_window_max(even.reshape(rows, height // 2, 2, width // 2, 2, channels)), *_sums(y))
 
 
 def patch_conv_pool(x: Float[Array, "B H W C"], kernel: Float[Array, "3 3 C O"]) -> Pooled:
@@ -70,9 +66,7 @@ def patch_conv_pool(x: Float[Array, "B H W C"], kernel: Float[Array, "3 3 C O"])
     )
     taps = [planes[:, i % 2, :, i // 2 : i // 2 + h, j : j + w] for i in range(4) for j in range(2)]
     patches = jnp.concatenate(taps, axis=1).reshape(rows, -1, h * w)
-    shifted = [
-        jnp.pad(kernel, ((i, 1 - i), (j, 1 - j), (0, 0), (0, 0))) for i in (0, 1) for j in (0, 1)
-    ]
+    shifted = [jnp.pad(kernel, ((i, 1 - i), (j, 1 - j), (0, 0), (0, 0))) for i in (0, 1) for j in (0, 1)]
     wide = jnp.concatenate(shifted, axis=-1).reshape(-1, 4 * channels)
     # A kernel for each row turns the weight gradient into many short products, which is faster.
     wide = jnp.broadcast_to(wide, (rows, *wide.shape))
@@ -84,9 +78,7 @@ def patch_conv_pool(x: Float[Array, "B H W C"], kernel: Float[Array, "3 3 C O"])
     # An odd last row or column is in no window, but counts in the statistics.
     for edge in (padded[:, 2 * h :], padded[:, : 2 * h + 2, 2 * w :]):
         if min(edge.shape[1:3]) >= 3:
-            sums = [
-                a + b for a, b in zip(sums, _sums(_convolve(edge, kernel, "VALID")), strict=True)
-            ]
+            sums = [a + b for a, b in zip(sums, _sums(_convolve(edge, kernel, "VALID")), strict=True)]
     values = _window_max(y.reshape(rows, h * w, 2, 1, 2, channels))
     return Pooled(values.reshape(rows, h, w, channels), *sums)
 
@@ -132,9 +124,7 @@ def _convolve_backward(inputs: tuple[Array, Array], gradient: Array) -> tuple[Ar
     return _convolve(gradient, flipped), over_rows(_kernel_gradient, total=True)(x, gradient)
 
 
-_convolve_with_fast_gradient.defvjp(
-    lambda x, kernel: (_convolve(x, kernel), (x, kernel)), _convolve_backward
-)
+_convolve_with_fast_gradient.defvjp(lambda x, kernel: (_convolve(x, kernel), (x, kernel)), _convolve_backward)
 
 
 def _kernel_gradient(

@@ -21,7 +21,5 @@ class Linear(nn.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         kernel = self.param("kernel", self.kernel_init, (x.shape[-1], self.features))
         return linear(
-            x,
-            kernel,
-            self.param("bias", nn.initializers.zeros, (self.features,)) if self.use_bias else None,
+            x, kernel, self.param("bias", nn.initializers.zeros, (self.features,)) if self.use_bias else None
         )

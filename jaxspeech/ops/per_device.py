@@ -14,9 +14,7 @@ DATA_AXIS = "data"
 """The mesh axis that the rows of a batch are divided over."""
 
 
-def over_rows(
-    function: Callable[..., Any], *, shared: int = 0, total: Any = False
-) -> Callable[..., Any]:
+def over_rows(function: Callable[..., Any], *, shared: int = 0, total: Any = False) -> Callable[..., Any]:
     """Wraps `function`, whose arguments and results have the batch as their first axis.
 
     Args:

@@ -18,9 +18,7 @@ def polynomial_arctan2(y: jax.Array, x: jax.Array) -> jax.Array:
     """Reflects into the first octant, where arctan(t) / t is a short polynomial in t squared."""
     small, large = jnp.minimum(abs(x), abs(y)), jnp.maximum(abs(x), abs(y))
     t = small / jnp.where(large == 0, 1.0, large)
-    fit = np.polynomial.Chebyshev.interpolate(
-        lambda s: np.arctan(s**0.5) / s**0.5, 8, domain=[0, 1]
-    )
+    fit = np.polynomial.Chebyshev.interpolate(lambda s: np.arctan(s**0.5) / s**0.5, 8, domain=[0, 1])
     series = jnp.zeros_like(t)
     for coefficient in fit.convert(kind=np.polynomial.Polynomial).coef[::-1]:
         series = series * (t * t) + float(coefficient)

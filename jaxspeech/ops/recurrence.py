@@ -70,10 +70,7 @@ def _forward(
 
     # The gradient of zeros added to a product is the gradient that reached the product.
     leading = jax.tree.leaves(xs)[0].shape[:2]
-    probes = {
-        name: jnp.zeros((*leading, kernel.shape[1]), kernel.dtype)
-        for name, kernel in kernels.items()
-    }
+    probes = {name: jnp.zeros((*leading, kernel.shape[1]), kernel.dtype) for name, kernel in kernels.items()}
     result, pull, inputs = jax.vjp(run, probes, constants, state, xs, has_aux=True)
     return result, (pull, inputs)
 

@@ -73,16 +73,12 @@ def _sweep(
     chunks = math.ceil(count / most)
     size = math.ceil(count / chunks)
     tokens = x.reshape(count, -1), target.reshape(count), weight.reshape(count)
-    chunk = functools.partial(
-        _chunk, table, bias, smoothing=smoothing, with_gradients=with_gradients
-    )
+    chunk = functools.partial(_chunk, table, bias, smoothing=smoothing, with_gradients=with_gradients)
     if chunks == 1:
         sums, rows = chunk(*tokens)
     else:
         order = jnp.argsort(tokens[2] == 0, stable=True) if sparse else jnp.arange(count)
-        order = jnp.pad(order, (0, chunks * size - count), constant_values=count).reshape(
-            chunks, size
-        )
+        order = jnp.pad(order, (0, chunks * size - count), constant_values=count).reshape(chunks, size)
 
         def take(index: Any) -> list[Array]:
             return [part.at[order[index]].get(mode="fill", fill_value=0) for part in tokens]
@@ -111,23 +107,21 @@ def _chunk(
     smoothing: float,
     with_gradients: bool,
 ) -> tuple[list[Array], list[Array]]:
-    """What adds up over tokens (loss, table and bias gradients), and what each has (its loss and gradient)."""
+    """Sums over tokens (the loss; table and bias gradients), and each token's own loss and gradient."""
     logits = x @ table.T + bias[None]
     top = logits.max(-1)
     exponentials = jnp.exp(logits - top[:, None])
     mass = exponentials.sum(-1)
     normaliser = top + jnp.log(mass)
-    nll = weight * (
-        normaliser - jnp.take_along_axis(logits, target[:, None], axis=-1, mode="clip")[:, 0]
-    )
+    nll = weight * (normaliser - jnp.take_along_axis(logits, target[:, None], axis=-1, mode="clip")[:, 0])
     total = (1 - smoothing) * nll.sum()
     if smoothing:
         total += smoothing * (weight * (normaliser - x @ table.mean(0) - bias.mean())).sum()
     if not with_gradients:
         return [total], [nll]
-    wanted = jnp.where(
-        jnp.arange(len(table))[None] == target[:, None], 1 - smoothing, 0
-    ) + smoothing / len(table)
+    wanted = jnp.where(jnp.arange(len(table))[None] == target[:, None], 1 - smoothing, 0) + smoothing / len(
+        table
+    )
     error = exponentials * (weight / mass)[:, None] - wanted * weight[:, None]
     return [total, (x.T @ error).T, error.sum(0)], [nll, error @ table]
 

@@ -31,9 +31,7 @@ class Problem(abc.ABC):
     protocol: str
 
     @abc.abstractmethod
-    def __init__(
-        self, hparams: HParams, data_dir: epath.Path, assets: Assets | None = None
-    ) -> None: ...
+    def __init__(self, hparams: HParams, data_dir: epath.Path, assets: Assets | None = None) -> None: ...
 
     @abc.abstractmethod
     def train_batches(self, seed: int) -> grain.MapDataset[Batch]:

@@ -16,9 +16,7 @@ class Epochs:
 
     def __init__(self, items: np.ndarray, seed: int, purpose: str) -> None:
         self._size = len(items)
-        self._epoch = functools.lru_cache(2)(
-            lambda epoch: generator(seed, purpose, epoch).permutation(items)
-        )
+        self._epoch = functools.lru_cache(2)(lambda epoch: generator(seed, purpose, epoch).permutation(items))
 
     def __getitem__(self, position: int) -> int:
         epoch, place = divmod(position, self._size)

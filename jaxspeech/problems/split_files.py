@@ -7,20 +7,12 @@ from etils import epath
 from jaxspeech.batches import SPLITS, Split
 from jaxspeech.errors import UserError
 
-_WORDS = {
-    "train": "train|training",
-    "valid": "val|valid|validation|dev",
-    "test": "test|testing|tst",
-}
+_WORDS = {"train": "train|training", "valid": "val|valid|validation|dev", "test": "test|testing|tst"}
 
 
 def split_of(name: str) -> Split | None:
     """Knows names such as `train.txt`, `wiki.valid.tokens`, `dev.de` and `test2016.en`."""
-    found = [
-        split
-        for split in SPLITS
-        if re.search(rf"(?<![a-z])({_WORDS[split]})(?![a-z])", name.lower())
-    ]
+    found = [split for split in SPLITS if re.search(rf"(?<![a-z])({_WORDS[split]})(?![a-z])", name.lower())]
     return found[0] if len(found) == 1 else None
 
 
@@ -30,8 +22,6 @@ def list_files(folder: epath.Path) -> list[epath.Path]:
         raise UserError(f"{folder} does not exist")
     skipped = ("~", ".bak", ".zip", ".gz", ".tgz", ".xz", ".bz2", ".tfrecords", ".json", ".pkl")
     files = (
-        path
-        for path in folder.iterdir()
-        if not path.name.startswith(".") and not path.name.endswith(skipped)
+        path for path in folder.iterdir() if not path.name.startswith(".") and not path.name.endswith(skipped)
     )
     return sorted((path for path in files if not path.is_dir()), key=lambda path: path.name)

@@ -20,6 +20,8 @@ from jaxspeech.training.loop import LoopHParams
 from jaxspeech.training.optimizers import OptimizerHParams, make_optimizer
 from jaxspeech.training.step import Trainer
 
+TRAINING_ONLY = frozenset(HParams([OptimizerHParams(), LoopHParams()]).values())
+
 
 @dataclasses.dataclass(frozen=True)
 class Config:
@@ -66,9 +68,7 @@ class Config:
 
     def for_evaluation(self, overrides: Overrides = None) -> Config:
         changes = self.hparams.resolve(overrides)
-        for name in changes.keys() & (
-            vars(self.hparams[OptimizerHParams]) | vars(self.hparams[LoopHParams])
-        ):
+        for name in changes.keys() & TRAINING_ONLY:
             raise UserError(f"hparam {name!r} matters only in training")
         return dataclasses.replace(
             self, hparams=self.hparams.for_evaluation().replace(changes).for_evaluation()
@@ -138,27 +138,19 @@ def configure(
     if not 0 <= random_seed < 2**32:
         raise UserError(f"random_seed must be from 0 to {2**32 - 1}, not {random_seed}")
 
-    if (
-        stored
-        and MODELS[stored.model].tasks.count(PROBLEMS[problem].task)
-        and model in (None, stored.model)
-    ):
+    if stored and model in (None, stored.model) and PROBLEMS[problem].task in MODELS[stored.model].tasks:
         hparams_set = hparams_set or stored.hparams_set
     model, hparams_set = _choose(problem, model, hparams_set)
-    defaults = default_hparams(problem, model)
+    defaults, preset = default_hparams(problem, model), PROBLEMS[problem].preset
     known = defaults.values()
     # An override of `x` should show in evaluation too, so it displaces the set's `eval_x`.
     displaced = {f"eval_{name}": None for name in overrides if f"eval_{name}" in known}
-    inherits = stored is not None and stored.hparams_set == hparams_set
-    inherited = (
-        {name: value for name, value in stored.hparams.values().items() if name in known}
-        if stored and inherits
-        else {}
-    )
-    chosen = defaults.replace(
-        SETS[hparams_set].values, PROBLEMS[problem].preset, displaced, inherited, overrides
-    )
-    resumed = inherits and bool(stored and stored.data_fingerprint)
+    inherited, resumed = {}, False
+    if stored and stored.hparams_set == hparams_set:
+        names = known.keys() if stored.problem == problem else known.keys() - preset.keys()
+        inherited = {name: value for name, value in stored.hparams.values().items() if name in names}
+        resumed = stored.data_fingerprint is not None
+    chosen = defaults.replace(SETS[hparams_set].values, preset, displaced, inherited, overrides)
     chosen = _fit_warmup(chosen, settled=resumed or "warmup_steps" in overrides)
     chosen.for_evaluation()  # Validates the `eval_` values now, and not after the first stretch of training.
     return Config(problem, model, hparams_set, random_seed, chosen)
@@ -171,9 +163,7 @@ def _choose(problem: str, model: str | None, hparams_set: str | None) -> tuple[s
             hparams_set = MODELS[model].default_set
     owner = SETS[hparams_set].model
     if model and MODELS[model] is not MODELS[owner]:
-        raise UserError(
-            f"the hparams set {hparams_set!r} is for the model {owner!r}, not {model!r}"
-        )
+        raise UserError(f"the hparams set {hparams_set!r} is for the model {owner!r}, not {model!r}")
     return owner, hparams_set
 
 
@@ -186,7 +176,5 @@ def _fit_warmup(hparams: HParams, *, settled: bool) -> HParams:
     if not settled and optimizer.warmup_steps > steps // 2:
         return hparams.replace({"warmup_steps": steps // 10})
     if optimizer.ends_with_run and optimizer.warmup_steps >= steps:
-        raise UserError(
-            f"warmup_steps={optimizer.warmup_steps} must be less than train_steps={steps}"
-        )
+        raise UserError(f"warmup_steps={optimizer.warmup_steps} must be less than train_steps={steps}")
     return hparams

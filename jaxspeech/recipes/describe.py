@@ -14,8 +14,7 @@ from jaxspeech.recipes.config import configure
 def catalogue() -> str:
     sections = {
         "Problems": {
-            name: f"{entry.summary} Default set: {entry.default_set}."
-            for name, entry in PROBLEMS.items()
+            name: f"{entry.summary} Default set: {entry.default_set}." for name, entry in PROBLEMS.items()
         },
         "Models": {name: entry.summary for name, entry in MODELS.items()},
         "Hparams sets": {name: entry.summary for name, entry in SETS.items()},
@@ -38,20 +37,14 @@ def hparams_of(name: str) -> str:
         config = configure((usual or fitting)[0], hparams_set=hparams_set)
     else:
         raise unknown_name("problem, model or set", name, [*PROBLEMS, *MODELS, *SETS])
-    lines = [
-        f"--problem={config.problem} --model={config.model} --hparams_set={config.hparams_set}"
-    ]
+    lines = [f"--problem={config.problem} --model={config.model} --hparams_set={config.hparams_set}"]
     for group in config.hparams:
         lines += ["", inspect.cleandoc(group.__doc__ or "").splitlines()[0]]
         kinds = typing.get_type_hints(type(group))
         for field in dataclasses.fields(group):
             kind, doc = kinds[field.name], field.metadata.get("doc", "")
             choices = (
-                f" One of {', '.join(typing.get_args(kind))}."
-                if typing.get_origin(kind) is Literal
-                else ""
+                f" One of {', '.join(typing.get_args(kind))}." if typing.get_origin(kind) is Literal else ""
             )
-            lines.append(
-                f"  {field.name + '=' + spell(getattr(group, field.name)):34} {doc}{choices}"
-            )
+            lines.append(f"  {field.name + '=' + spell(getattr(group, field.name)):34} {doc}{choices}")
     return "\n".join(lines)

@@ -67,24 +67,19 @@ _add_set(
     _CHARS,
     "A small character model for a laptop.",
     _SMALL
-    | {
-        "dropout": 0.1,
-        "learning_rate": 6e-3,
-        "weight_decay": 0.2,
-        "train_steps": 4000,
-        "eval_every": 500,
-    },
+    | {"dropout": 0.1, "learning_rate": 6e-3, "weight_decay": 0.2, "train_steps": 4000, "eval_every": 500},
 )
 _add_set(
     _WORDS,
-    "A small word model for a laptop.",
+    "A small word model for a laptop, with clusters to suit the vocabulary.",
     _SMALL
     | {
-        "dropout": 0.1,
-        "learning_rate": 4e-3,
-        "weight_decay": 0.1,
-        "train_steps": 3000,
-        "eval_every": 500,
+        "cutoffs": None,
+        "dropout": 0.15,
+        "learning_rate": 5e-3,
+        "weight_decay": 0.2,
+        "train_steps": 3600,
+        "eval_every": 900,
     },
 )
 
@@ -98,30 +93,16 @@ _ORIGINAL = {
     "warmup_steps": 0,
     "train_steps": 100_000,
 }
-_add_set("transformer_xl_original", "The original program's defaults.", _ORIGINAL)
+_add_set("transformer_xl_original", "The original program's defaults.", _ORIGINAL | {"d_embed": 500})
 
 
 def _add_published(
-    name: str,
-    sizes: tuple[int, ...],
-    length: int,
-    batch: int,
-    evaluation: tuple[int, ...],
-    **others: Any,
+    name: str, sizes: tuple[int, ...], length: int, batch: int, evaluation: tuple[int, ...], **others: Any
 ) -> None:
-    values = _ORIGINAL | {
-        "dropatt": 0,
-        "train_steps": 400_000,
-        "eval_every": 4000,
-        "eval_same_length": True,
-    }
+    values = _ORIGINAL | {"dropatt": 0, "train_steps": 400_000, "eval_every": 4000, "eval_same_length": True}
     values |= dict(zip(("n_layer", "d_model", "n_head", "d_head", "d_inner"), sizes, strict=True))
     values |= dict(
-        zip(
-            ("eval_tgt_len", "eval_mem_len", "eval_clamp_len", "eval_batch_size"),
-            evaluation,
-            strict=True,
-        )
+        zip(("eval_tgt_len", "eval_mem_len", "eval_clamp_len", "eval_batch_size"), evaluation, strict=True)
     )
     _add_set(
         name,
@@ -132,12 +113,7 @@ def _add_published(
 
 def _large(dropout: float, warmup_steps: int, init_std: float) -> dict[str, Any]:
     """The large sets ran on the original's TPU trainer, which has two other defaults."""
-    shared = {
-        "dropout": dropout,
-        "dropatt": dropout,
-        "warmup_steps": warmup_steps,
-        "init_std": init_std,
-    }
+    shared = {"dropout": dropout, "dropatt": dropout, "warmup_steps": warmup_steps, "init_std": init_std}
     return shared | {"min_lr_ratio": 0.01, "proj_init_std": init_std}
 
 
@@ -152,11 +128,7 @@ for _corpus in ("enwik8", "text8"):
         **_large(0.15, 4000, 0.02),
     )
 
-_WT103: dict[str, Any] = {
-    "cutoffs": _WT103_CUTOFFS,
-    "untie_r": True,
-    "proj_share_all_but_first": True,
-}
+_WT103: dict[str, Any] = {"cutoffs": _WT103_CUTOFFS, "untie_r": True, "proj_share_all_but_first": True}
 _add_published("wt103_base", (16, 410, 10, 41, 2100), 150, 60, (64, 640, 400, 10), **_WT103)
 _add_published(
     "wt103_large",
@@ -170,12 +142,7 @@ _add_published(
     **_large(0.2, 16_000, 0.005),
 )
 
-_LM1B: dict[str, Any] = {
-    "cutoffs": _LM1B_CUTOFFS,
-    "untie_r": True,
-    "proj_same_dim": False,
-    "div_val": 4,
-}
+_LM1B: dict[str, Any] = {"cutoffs": _LM1B_CUTOFFS, "untie_r": True, "proj_same_dim": False, "div_val": 4}
 _add_published("lm1b_base", (18, 1024, 8, 128, 4096), 256, 256, (32, 128, -1, 16), **_LM1B)
 _add_published(
     "lm1b_large",

@@ -15,9 +15,7 @@ MODELS.add(
         "seq2seq_base",
     ),
 )
-PROBLEMS.add(
-    "translate", ProblemEntry("Your own parallel text.", Translate, Translation, "seq2seq_base")
-)
+PROBLEMS.add("translate", ProblemEntry("Your own parallel text.", Translate, Translation, "seq2seq_base"))
 
 _BASE = {
     "vocabulary": "subwords",
@@ -48,9 +46,7 @@ _BASE = {
 }
 SETS.add(
     "seq2seq_base",
-    SetEntry(
-        "Subwords, a bidirectional encoder, attention, tied embeddings and AdamW.", "seq2seq", _BASE
-    ),
+    SetEntry("Subwords, a bidirectional encoder, attention, tied embeddings and AdamW.", "seq2seq", _BASE),
 )
 
 # The model's and the search's own defaults are the original's. It counts epochs, not steps.

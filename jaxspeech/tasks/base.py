@@ -31,9 +31,7 @@ Sums = Mapping[str, Any]
 class SmoothingHParams(Group):
     """The training loss."""
 
-    label_smoothing: float = hparam(
-        0.0, "Share of the target spread over all classes.", least=0, below=1
-    )
+    label_smoothing: float = hparam(0.0, "Share of the target spread over all classes.", least=0, below=1)
 
 
 class Outcome(NamedTuple):
@@ -56,9 +54,7 @@ class Task(abc.ABC):
     unit: ClassVar[str]
 
     @abc.abstractmethod
-    def __init__(
-        self, hparams: HParams, assets: Assets, make_model: Callable[..., nn.Module]
-    ) -> None:
+    def __init__(self, hparams: HParams, assets: Assets, make_model: Callable[..., nn.Module]) -> None:
         """`make_model` takes the sizes that the data decides, such as the number of classes."""
 
     @abc.abstractmethod
@@ -79,8 +75,7 @@ class Task(abc.ABC):
     ) -> tuple[Any, Mapping[str, jax.Array], Outcome]:
         """The gradient of `loss`, and any further statistics of it that an optimiser may want."""
         gradients, outcome = jax.grad(
-            lambda params: self.loss({**variables, "params": params}, carry, batch, key=key),
-            has_aux=True,
+            lambda params: self.loss({**variables, "params": params}, carry, batch, key=key), has_aux=True
         )(variables["params"])
         return gradients, {}, outcome
 
@@ -126,9 +121,7 @@ def decode_options(defaults: Group, options: Overrides) -> Any:
 
 def strings(inputs: Any) -> list[str]:
     """One string or several, as a list."""
-    items = (
-        list(inputs) if isinstance(inputs, Iterable) and not isinstance(inputs, str) else [inputs]
-    )
+    items = list(inputs) if isinstance(inputs, Iterable) and not isinstance(inputs, str) else [inputs]
     for item in items:
         if not isinstance(item, str):
             raise UserError(f"this run takes strings, not {type(item).__name__}")

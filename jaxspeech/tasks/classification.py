@@ -30,9 +30,7 @@ class Classification(Task):
     groups = (ClipHParams, FeatureHParams, AugmentHParams, SmoothingHParams)
     unit = "clips"
 
-    def __init__(
-        self, hparams: HParams, assets: Assets, make_model: Callable[..., nn.Module]
-    ) -> None:
+    def __init__(self, hparams: HParams, assets: Assets, make_model: Callable[..., nn.Module]) -> None:
         self.hparams, self.clip = hparams, hparams[ClipHParams]
         self.labels: list[str] = assets["labels"]
         self.model = make_model(len(self.labels))
@@ -49,7 +47,8 @@ class Classification(Task):
     def loss(
         self, variables: Variables, carry: Any, batch: Batch, *, key: jax.Array | None
     ) -> tuple[jax.Array, Outcome]:
-        weight, changed = batch["weight"], {}
+        weight = batch["weight"]
+        changed: Variables = {}
         if key is None:
             logits = self.logits(variables, batch["audio"])
         else:
@@ -73,9 +72,7 @@ class Classification(Task):
         hparams, (waveform_key, mask_key) = self.hparams[AugmentHParams], jax.random.split(key)
         waveform = batch["audio"] / 32768
         noise = batch["noise"] / 32768 if hparams.noise_prob else jnp.zeros_like(waveform)
-        waveform = augment.change_waveform(
-            waveform, noise, hparams, self.clip.sample_rate, key=waveform_key
-        )
+        waveform = augment.change_waveform(waveform, noise, hparams, self.clip.sample_rate, key=waveform_key)
         return augment.mask_features(self.features(waveform), hparams, key=mask_key)
 
     def summarise(self, sums: Mapping[str, np.ndarray]) -> dict[str, Any]:
@@ -93,9 +90,7 @@ class Classification(Task):
         return Labeller(self.logits, variables, devices, self.labels, self.clip)
 
 
-def metric_sums(
-    logits: Float[Array, "B K"], label: Int[Array, "B"], weight: Float[Array, "B"]
-) -> Sums:
+def metric_sums(logits: Float[Array, "B K"], label: Int[Array, "B"], weight: Float[Array, "B"]) -> Sums:
     target = jax.nn.one_hot(label, logits.shape[-1]) * weight[:, None]
     return {
         "loss": -(target * jax.nn.log_softmax(logits)).sum(),

@@ -26,9 +26,7 @@ class LabelOptions(Group):
     """Keyword runs."""
 
     batch_size: int = hparam(64, "Clips labelled at once.", least=1)
-    sample_rate: int | None = hparam(
-        None, "Rate of arrays given in Python, if not the model's.", least=1
-    )
+    sample_rate: int | None = hparam(None, "Rate of arrays given in Python, if not the model's.", least=1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,9 +51,7 @@ class Labeller(Predictor):
         labels: Sequence[str],
         clip: ClipHParams,
     ) -> None:
-        self._probabilities = devices.jit(
-            lambda variables, audio: jax.nn.softmax(logits(variables, audio))
-        )
+        self._probabilities = devices.jit(lambda variables, audio: jax.nn.softmax(logits(variables, audio)))
         self._variables, self._devices, self._labels, self._clip = variables, devices, labels, clip
 
     def predict(self, inputs: Any, options: Overrides) -> list[Labelled]:
@@ -76,9 +72,7 @@ class Labeller(Predictor):
     def lines(self, paths: Sequence[str], options: Overrides) -> Iterator[str | UserError]:
         chosen = decode_options(LabelOptions(), options)
         if chosen.sample_rate:
-            raise UserError(
-                "decode hparam 'sample_rate' is for arrays in Python; a file tells its own rate"
-            )
+            raise UserError("decode hparam 'sample_rate' is for arrays in Python; a file tells its own rate")
         if not paths:
             raise UserError("name the audio files or folders to label")
         failures: list[UserError] = []
@@ -93,16 +87,12 @@ class Labeller(Predictor):
         names = (name for path in paths for name in attempt(_search, path) or ())
         read = ((name, attempt(files.read, name, self._clip.sample_rate)) for name in names)
         yield csv_line("fname", "label", "probability")
-        for result in self._label(
-            (clip for clip in read if clip[1] is not None), chosen.batch_size
-        ):
+        for result in self._label((clip for clip in read if clip[1] is not None), chosen.batch_size):
             yield csv_line(result.fname, result.label, f"{result.probability:.6f}")
         yield from failures
 
     def _label(self, recordings: Iterable[Clip], batch_size: int) -> Iterator[Labelled]:
-        fitted = (
-            (name, clips.fit(samples, self._clip.clip_samples)) for name, samples in recordings
-        )
+        fitted = ((name, clips.fit(samples, self._clip.clip_samples)) for name, samples in recordings)
         rows = 0
         while batch := list(itertools.islice(fitted, batch_size)):
             names, audio = zip(*batch, strict=True)

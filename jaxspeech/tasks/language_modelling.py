@@ -60,11 +60,5 @@ class LanguageModelling(Task):
     def predictor(self, variables: Variables, devices: Devices) -> TextPredictor:
         shape = self._hparams[BatchHParams].batch_size, self._hparams[SegmentHParams].tgt_len
         return TextPredictor(
-            self.model,
-            self.token_losses,
-            variables,
-            devices,
-            self._tokeniser,
-            self._vocabulary,
-            shape,
+            self.model, self.token_losses, variables, devices, self._tokeniser, self._vocabulary, shape
         )

@@ -16,14 +16,7 @@ from jaxspeech.devices import Devices
 from jaxspeech.errors import UserError, abridged
 from jaxspeech.hparams import Group, Overrides, hparam
 from jaxspeech.models.transformer_xl import TransformerXL
-from jaxspeech.tasks.base import (
-    Predictor,
-    Variables,
-    all_or_raise,
-    decode_options,
-    perplexity,
-    strings,
-)
+from jaxspeech.tasks.base import Predictor, Variables, all_or_raise, decode_options, perplexity, strings
 from jaxspeech.text.reading import input_lines, is_interactive
 from jaxspeech.text.vocabulary import Tokeniser, Vocabulary
 
@@ -63,29 +56,17 @@ class TextPredictor(Predictor):
         shape: tuple[int, int],
     ) -> None:
         self._model, self._variables, self._devices = model, variables, devices
-        self._tokeniser, self._vocabulary, (self._rows, self._segment) = (
-            tokeniser,
-            vocabulary,
-            shape,
-        )
+        self._tokeniser, self._vocabulary, (self._rows, self._segment) = (tokeniser, vocabulary, shape)
         self._losses = devices.jit(
-            lambda *arguments: token_losses(*arguments)[1:],
-            out_shardings=devices.rows,
-            donate_argnums=1,
+            lambda *arguments: token_losses(*arguments)[1:], out_shardings=devices.rows, donate_argnums=1
         )
         opening = [tokeniser.line_end] if tokeniser.line_end else tokeniser.split(" ")
-        self._opening = (
-            opening if opening and not vocabulary.unseen(opening) else [vocabulary.tokens[0]]
-        )
+        self._opening = opening if opening and not vocabulary.unseen(opening) else [vocabulary.tokens[0]]
         # Among characters the unknown token is no text at all; among words it is a word.
         banned = (
-            [vocabulary.ids[vocabulary.unknown]]
-            if vocabulary.unknown and tokeniser.unit != "words"
-            else []
+            [vocabulary.ids[vocabulary.unknown]] if vocabulary.unknown and tokeniser.unit != "words" else []
         )
-        self._sampler = Sampler(
-            model, variables, devices, model.hparams.mem_len or self._segment - 1, banned
-        )
+        self._sampler = Sampler(model, variables, devices, model.hparams.mem_len or self._segment - 1, banned)
 
     def predict(self, inputs: Any, options: Overrides) -> list[Scored]:
         return all_or_raise(self._score(strings(inputs), self._batch_size(options)))
@@ -95,8 +76,7 @@ class TextPredictor(Predictor):
         lines = input_lines(paths, normalised=self._tokeniser.normalised)
         for result in self._score(lines, 1 if is_interactive(paths) else size):
             yield json.dumps(
-                vars(result) if isinstance(result, Scored) else {"error": str(result)},
-                ensure_ascii=False,
+                vars(result) if isinstance(result, Scored) else {"error": str(result)}, ensure_ascii=False
             )
             if isinstance(result, UserError):
                 yield result
@@ -114,18 +94,12 @@ class TextPredictor(Predictor):
                     f"the prompt has {abridged(unseen)}, which the model never saw; leave that out"
                 )
             log.warning(
-                "the prompt has %s, which the model reads as %s",
-                abridged(unseen),
-                vocabulary.unknown,
+                "the prompt has %s, which the model reads as %s", abridged(unseen), vocabulary.unknown
             )
         given = [tokens for tokens in given for _ in range(chosen.num_samples)]
-        drawn = (
-            self._sampler(
-                [vocabulary.encode(self._opening + tokens) for tokens in given], length, chosen
-            )
-            if given
-            else []
-        )
+        if not given:
+            return []
+        drawn = self._sampler([vocabulary.encode(self._opening + tokens) for tokens in given], length, chosen)
         return [
             tokeniser.join(tokens + [vocabulary.tokens[i] for i in ids])
             for tokens, ids in zip(given, drawn, strict=True)
@@ -149,9 +123,7 @@ class TextPredictor(Predictor):
                         f"line {number} has {abridged(map(repr, unseen))}, which the vocabulary lacks"
                     )
                 else:
-                    means = (
-                        (total / len(line), perplexity(total / len(line))) if line else (None, None)
-                    )
+                    means = (total / len(line), perplexity(total / len(line))) if line else (None, None)
                     yield Scored(text, len(line), len(unseen), -total, *means)
 
     def _total_losses(self, lines: Sequence[np.ndarray], rows: int) -> np.ndarray:

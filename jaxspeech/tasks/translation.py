@@ -22,7 +22,7 @@ from jaxspeech.text import sentences
 
 
 class Translation(Task):
-    """The objective is the summed loss over the configured size of a batch, so every token weighs the same."""
+    """The summed loss is divided by the configured batch size, so every token weighs the same."""
 
     groups = (BatchHParams, PairBatchHParams, SmoothingHParams, BeamHParams)
     unit = "tokens"
@@ -52,9 +52,7 @@ class Translation(Task):
         total, losses = model.loss(
             outputs, batch["targets"], weight, self._hparams[SmoothingHParams].label_smoothing
         )
-        size = (
-            self._hparams[PairBatchHParams].batch_tokens or self._hparams[BatchHParams].batch_size
-        )
+        size = self._hparams[PairBatchHParams].batch_tokens or self._hparams[BatchHParams].batch_size
         return total / size, Outcome(
             {"loss": losses.sum(), "count": weight.sum(), "examples": weight[:, 0].sum()}
         )
@@ -64,20 +62,12 @@ class Translation(Task):
     ) -> tuple[Any, Mapping[str, jax.Array], Outcome]:
         """Also gives Caffe2's `embedding_norm`, in which repeats of an id are squared apart."""
         hparams = self.model.hparams
-        sizes = {
-            "source": hparams.encoder_embedding_size,
-            "previous": hparams.decoder_embedding_size,
-        }
+        sizes = {"source": hparams.encoder_embedding_size, "previous": hparams.decoder_embedding_size}
         (gradients, look_ups), outcome = jax.grad(
-            lambda params, probes: self.loss(
-                {"params": params}, carry, batch, key=key, probes=probes
-            ),
+            lambda params, probes: self.loss({"params": params}, carry, batch, key=key, probes=probes),
             (0, 1),
             has_aux=True,
-        )(
-            variables["params"],
-            [jnp.zeros((*batch[name].shape, size)) for name, size in sizes.items()],
-        )
+        )(variables["params"], [jnp.zeros((*batch[name].shape, size)) for name, size in sizes.items()])
         if (
             hparams.tie_embeddings or hparams.scale_embeddings
         ):  # The look-ups are then not the tables' whole gradient.
@@ -89,6 +79,4 @@ class Translation(Task):
         return {"tokens": int(sums["count"]), "loss": loss, "perplexity": perplexity(loss)}
 
     def predictor(self, variables: Variables, devices: Devices) -> Translator:
-        return Translator(
-            [self.model], [variables], devices, self._codecs, self._hparams[BeamHParams]
-        )
+        return Translator([self.model], [variables], devices, self._codecs, self._hparams[BeamHParams])

@@ -43,13 +43,9 @@ class TranslateOptions(Group):
         None, "Most tokens out; by default twice the source's and 5.", least=1, most=5 * MAX_TOKENS
     )
     n_best: int = hparam(1, "Most translations of each line.", least=1, most=1000)
-    scores: bool = hparam(
-        False, "Print JSON lines with scores, as `n_best` and `attention` also do."
-    )
+    scores: bool = hparam(False, "Print JSON lines with scores, as `n_best` and `attention` also do.")
     attention: bool = hparam(False, "Give each output token's weights over the source tokens.")
-    replace_unk: bool = hparam(
-        False, "Put the most attended source token in place of an unknown one."
-    )
+    replace_unk: bool = hparam(False, "Put the most attended source token in place of an unknown one.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,9 +91,7 @@ class Translator(Predictor):
         self._models, self._variables, self._devices = list(models), list(variables), devices
         self._codecs, self._defaults = codecs, defaults
         self._compiled = functools.cache(
-            lambda *static: devices.jit(
-                over_rows(functools.partial(self._search, *static), shared=1)
-            )
+            lambda *static: devices.jit(over_rows(functools.partial(self._search, *static), shared=1))
         )
 
     def joined_with(self, others: Sequence[Any]) -> Translator:
@@ -148,12 +142,8 @@ class Translator(Predictor):
             "bleu": sacrebleu.BLEU(tokenize=chosen[BleuOptions].tokenize, force=True),
             "chrf": sacrebleu.CHRF(),
         }
-        scores = {
-            name: metric.corpus_score(texts, [references]).score for name, metric in metrics.items()
-        }
-        return scores | {
-            f"{name}_signature": str(metric.get_signature()) for name, metric in metrics.items()
-        }
+        scores = {name: metric.corpus_score(texts, [references]).score for name, metric in metrics.items()}
+        return scores | {f"{name}_signature": str(metric.get_signature()) for name, metric in metrics.items()}
 
     def _options(self, options: Overrides, *extra: Group) -> HParams:
         chosen = HParams([self._defaults, TranslateOptions(), *extra]).replace(options)
@@ -174,19 +164,18 @@ class Translator(Predictor):
         while window := list(itertools.islice(numbered, 1 if at_once else size * _SORTED_BATCHES)):
             ids = [self._codecs[0].encode(line) for _, line in window]
             order = sorted(
-                (i for i in range(len(ids)) if 0 < len(ids[i]) <= MAX_TOKENS),
-                key=lambda i: -len(ids[i]),
+                (i for i in range(len(ids)) if 0 < len(ids[i]) <= MAX_TOKENS), key=lambda i: -len(ids[i])
             )
-            rows, found = max(rows, min(size, power_of_two(len(order)))), {}
+            rows = max(rows, min(size, power_of_two(len(order))))
+            found: dict[int, list[beam.Hypothesis]] = {}
             for start in range(0, len(order), rows):
                 group = order[start : start + rows]
-                found.update(
-                    zip(group, self.decode([ids[i] for i in group], rows, options), strict=True)
-                )
+                found.update(zip(group, self.decode([ids[i] for i in group], rows, options), strict=True))
             for i, (number, line) in enumerate(window):
                 if len(ids[i]) > MAX_TOKENS:
                     yield UserError(
-                        f"line {number} has {len(ids[i])} tokens, over the limit of {MAX_TOKENS}; put one sentence on each line"
+                        f"line {number} has {len(ids[i])} tokens, over the limit of {MAX_TOKENS}; "
+                        "put one sentence on each line"
                     )
                 else:
                     yield self._to_text(line, found.get(i, []), options[TranslateOptions])
@@ -198,17 +187,12 @@ class Translator(Predictor):
         own, width = options[TranslateOptions], max(power_of_two(max(map(len, sources))), 16)
         limits = np.array([own.max_steps or 2 * len(ids) + 5 for ids in sources], np.int32)
         search = self._compiled(
-            options[BeamHParams],
-            own.n_best,
-            own.attention or own.replace_unk,
-            own.max_steps or 2 * width + 5,
+            options[BeamHParams], own.n_best, own.attention or own.replace_unk, own.max_steps or 2 * width + 5
         )
         trace = jax.device_get(
             search(
                 self._variables,
-                *self._devices.put_rows(
-                    (pad_sources(sources, rows, width), pad_rows(limits, rows))
-                ),
+                *self._devices.put_rows((pad_sources(sources, rows, width), pad_rows(limits, rows))),
             )
         )
         return [
@@ -231,15 +215,13 @@ class Translator(Predictor):
     ) -> beam.Trace:
         members = list(zip(self._models, variables, strict=True))
         encoded, starts = zip(
-            *(model.apply(weights, source, method="encode") for model, weights in members),
-            strict=True,
+            *(model.apply(weights, source, method="encode") for model, weights in members), strict=True
         )
 
         def advance(states: Any, tokens: jax.Array) -> tuple[Any, jax.Array, jax.Array]:
             parts = zip(members, encoded, states, strict=True)
             states, logits, weights = zip(
-                *(model.apply(v, e, s, tokens, method="step") for (model, v), e, s in parts),
-                strict=True,
+                *(model.apply(v, e, s, tokens, method="step") for (model, v), e, s in parts), strict=True
             )
             log_probs = functools.reduce(jnp.add, map(jax.nn.log_softmax, logits)) / len(members)
             return states, log_probs, functools.reduce(jnp.add, weights) / max(self._attending, 1)
@@ -254,9 +236,7 @@ class Translator(Predictor):
             attention_width=source.shape[1] * attention,
         )
 
-    def _to_text(
-        self, line: str, found: Sequence[beam.Hypothesis], options: TranslateOptions
-    ) -> Translated:
+    def _to_text(self, line: str, found: Sequence[beam.Hypothesis], options: TranslateOptions) -> Translated:
         (source, target), candidates = self._codecs, []
         written = source.split(line)
         for ids, score, attention in found:

@@ -79,9 +79,7 @@ def read(path: epath.Path) -> PickledCorpus:
         dataset = _text(corpus["dataset"])
         if dataset not in DATASETS:
             raise UserError(f"its data set is {dataset!r}, and not one of {', '.join(DATASETS)}")
-        if any(
-            ids.size and not 0 <= ids.min() <= ids.max() < len(tokens) for ids in streams.values()
-        ):
+        if any(ids.size and not 0 <= ids.min() <= ids.max() < len(tokens) for ids in streams.values()):
             raise UserError("it has ids beyond its vocabulary")
     except UserError as error:
         raise UserError(f"refusing {path}: {error}") from None
@@ -114,6 +112,4 @@ def _ids(array: _Inert) -> np.ndarray:
     code = _text(dtype.state[1]) + _text(dtype.arguments[0])
     if code[1:] not in ("i4", "i8"):
         raise TypeError("token ids are not integers")
-    return np.frombuffer(
-        raw.arguments[0].encode("latin-1") if isinstance(raw, _Inert) else raw, code
-    )
+    return np.frombuffer(raw.arguments[0].encode("latin-1") if isinstance(raw, _Inert) else raw, code)

@@ -41,21 +41,18 @@ def normalise(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def decode_lines(
-    file: IO[bytes], name: str, *, normalised: bool = True, piece: int = -1
-) -> Iterator[str]:
+def decode_lines(file: IO[bytes], name: str, *, normalised: bool = True, piece: int = -1) -> Iterator[str]:
     """Lines, each with a closing "\\n" if it had an ending. LF, CRLF and CR end a line.
 
     Args:
       normalised: Whether to put the text in NFC.
       piece: If given, a longer line comes in parts of about this size, cut after spaces.
     """
-    buffered: Any = file if hasattr(file, "peek") else io.BufferedReader(file)  # type: ignore[type-var]
+    raw: Any = file
+    buffered = raw if hasattr(file, "peek") else io.BufferedReader(raw)
     start = buffered.peek(4)
     encoding = next((name for mark, name in _MARKS if start.startswith(mark)), "UTF-8")
-    codec, errors = (
-        ("utf-8-sig", "surrogateescape") if encoding == "UTF-8" else (encoding, "surrogatepass")
-    )
+    codec, errors = ("utf-8-sig", "surrogateescape") if encoding == "UTF-8" else (encoding, "surrogatepass")
     text, number, held = io.TextIOWrapper(buffered, codec, errors, newline=None), 1, ""
     try:
         while (part := text.readline(piece)) or held:
@@ -66,15 +63,11 @@ def decode_lines(
                 if not cut:
                     continue
             if _UNDECODED.search(line):
-                raise UserError(
-                    f"{name}, line {number}, has bytes that are not {encoding} text; {_CURE}"
-                )
+                raise UserError(f"{name}, line {number}, has bytes that are not {encoding} text; {_CURE}")
             yield normalise(line) if normalised else line
             number += line.endswith("\n")
     except UnicodeDecodeError:
-        raise UserError(
-            f"{name} ends in the middle of a character, on line {number}; {_CURE}"
-        ) from None
+        raise UserError(f"{name} ends in the middle of a character, on line {number}; {_CURE}") from None
     finally:
         if not buffered.closed:
             text.detach()  # The caller owns the file, which may be standard input.
@@ -89,9 +82,7 @@ def input_lines(paths: Sequence[str], *, normalised: bool = True) -> Iterator[st
     """The lines of each file in turn. `-`, or no path at all, is standard input."""
     for path in paths or ["-"]:
         with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else open_bytes(path) as file:
-            for line in decode_lines(
-                file, "standard input" if path == "-" else path, normalised=normalised
-            ):
+            for line in decode_lines(file, "standard input" if path == "-" else path, normalised=normalised):
                 yield line.removesuffix("\n")
 
 
@@ -115,7 +106,5 @@ def read_table(path: PathLike, columns: Sequence[str]) -> list[dict[str, str]]:
     places = {column: header.index(column) for column in columns}
     for number, row in enumerate(rows, 1):
         if len(row) <= max(places.values()):
-            raise UserError(
-                f"{path}: row {number} has {len(row)} fields, but the header has {len(header)}"
-            )
+            raise UserError(f"{path}: row {number} has {len(row)} fields, but the header has {len(header)}")
     return [{column: row[place].strip() for column, place in places.items()} for row in rows]

@@ -42,18 +42,12 @@ class Words(Codec):
         self._ids = {token: index for index, token in enumerate(tokens) if index > UNK}
 
     @classmethod
-    def from_counts(
-        cls, counts: Mapping[str, int], threshold: int, normalised: bool = True
-    ) -> Words:
+    def from_counts(cls, counts: Mapping[str, int], threshold: int, normalised: bool = True) -> Words:
         """Keeps the words seen more than `threshold` times, in the order of their first appearance."""
         return cls(
             [
                 *CONTROLS,
-                *(
-                    word
-                    for word, count in counts.items()
-                    if count > threshold and word not in CONTROLS
-                ),
+                *(word for word, count in counts.items() if count > threshold and word not in CONTROLS),
             ],
             normalised,
         )
@@ -94,6 +88,8 @@ class Subwords(Codec):
         import sentencepiece
 
         model, names = io.BytesIO(), ("pad", "bos", "eos", "unk")
+        controls: dict[str, Any] = {f"{name}_id": index for index, name in enumerate(names)}
+        controls |= {f"{name}_piece": piece for name, piece in zip(names, CONTROLS, strict=True)}
         try:
             sentencepiece.SentencePieceTrainer.train(
                 sentence_iterator=map(_tidy, sentences),
@@ -104,16 +100,11 @@ class Subwords(Codec):
                 character_coverage=1.0,
                 normalization_rule_name="identity",
                 minloglevel=2,
-                **{f"{name}_id": index for index, name in enumerate(names)},
-                **{f"{name}_piece": piece for name, piece in zip(names, CONTROLS, strict=True)},
+                **controls,
             )
         except (RuntimeError, ValueError) as error:
             too_small = "smaller than required_chars" in str(error)
-            cause = (
-                f"the text has more characters than vocab_size={size}; raise it"
-                if too_small
-                else error
-            )
+            cause = f"the text has more characters than vocab_size={size}; raise it" if too_small else error
             raise UserError(f"cannot learn subwords: {cause}") from None
         return cls(model.getvalue())
 

@@ -43,9 +43,7 @@ class Tokeniser:
         """The tokens of text that starts within a line; each line break ends one and starts another."""
         first, *others = text.split("\n")
         between = [token for token in (self.line_end, self.line_start) if token]
-        return self.split(first) + [
-            token for line in others for token in between + self.split(line)
-        ]
+        return self.split(first) + [token for line in others for token in between + self.split(line)]
 
     def join(self, tokens: Sequence[str]) -> str:
         if self.unit == "bytes":

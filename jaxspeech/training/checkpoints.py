@@ -72,11 +72,7 @@ class Checkpoints:
         """The arrays whose names start with `prefix`, checked against their checksums."""
         import orbax.checkpoint as ocp
 
-        expected = {
-            name: crc
-            for name, crc in self._record(step)["crc32"].items()
-            if name.startswith(prefix)
-        }
+        expected = {name: crc for name, crc in self._record(step)["crc32"].items() if name.startswith(prefix)}
         wanted = {name: ocp.RestoreArgs(restore_type=np.ndarray) for name in expected}
         try:
             request = ocp.args.PyTreeRestore(
@@ -106,9 +102,7 @@ class Checkpoints:
         return record
 
     def _damaged(self, step: int, cause: str) -> DamagedCheckpointError:
-        return DamagedCheckpointError(
-            f"the checkpoint {self.folder / str(step)} is damaged: {cause}"
-        )
+        return DamagedCheckpointError(f"the checkpoint {self.folder / str(step)} is damaged: {cause}")
 
 
 class CheckpointWriter(Checkpoints):
@@ -122,12 +116,10 @@ class CheckpointWriter(Checkpoints):
         handlers = ocp.DefaultCheckpointHandlerRegistry()
         # With OCDBT, Orbax finds its own files by a glob, and loses them if the path has brackets.
         handlers.add("arrays", ocp.args.PyTreeSave, ocp.PyTreeCheckpointHandler(use_ocdbt=False))
-        self._orbax = ocp.AsyncCheckpointer(
-            ocp.CompositeCheckpointHandler(handler_registry=handlers)
-        )
+        self._orbax = ocp.AsyncCheckpointer(ocp.CompositeCheckpointHandler(handler_registry=handlers))
 
     def read_newest(self) -> dict[str, np.ndarray] | None:
-        """The newest intact checkpoint. Damaged ones after it are renamed, so that their steps can be saved again."""
+        """The newest intact checkpoint. Damaged ones after it are renamed, to free their steps."""
         damaged: dict[int, DamagedCheckpointError] = {}
         for step in reversed(self.steps()):
             try:
@@ -141,16 +133,11 @@ class CheckpointWriter(Checkpoints):
                     aside = self.folder / f"{aside.name}.again"
                 (self.folder / str(bad)).rename(aside)
                 log.warning(
-                    "%s; it is kept as %s, and training falls back to step %d",
-                    cause,
-                    aside.name,
-                    step,
+                    "%s; it is kept as %s, and training falls back to step %d", cause, aside.name, step
                 )
             return arrays
         if damaged:
-            raise UserError(
-                f"{damaged[max(damaged)]}, and no earlier one is intact; train in a new folder"
-            )
+            raise UserError(f"{damaged[max(damaged)]}, and no earlier one is intact; train in a new folder")
         return None
 
     def save(self, step: int, arrays: Mapping[str, Any], valid_loss: float | None = None) -> None:
@@ -163,7 +150,7 @@ class CheckpointWriter(Checkpoints):
                 raise TrainingError(
                     f"{name} is not finite at step {step}, so nothing was saved; lower learning_rate"
                 )
-        record = {
+        record: dict[str, Any] = {
             "format": FORMAT,
             "valid_loss": valid_loss,
             "crc32": {n: _checksum(a) for n, a in copies.items()},
@@ -172,9 +159,7 @@ class CheckpointWriter(Checkpoints):
         with self._reporting_failure():
             self._orbax.wait_until_finished()
             self._prune()
-            parts = ocp.args.Composite(
-                arrays=ocp.args.PyTreeSave(copies), record=ocp.args.JsonSave(record)
-            )
+            parts = ocp.args.Composite(arrays=ocp.args.PyTreeSave(copies), record=ocp.args.JsonSave(record))
             self._orbax.save(self.folder / str(step), parts)
 
     def check(self) -> None:

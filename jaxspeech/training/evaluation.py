@@ -15,8 +15,7 @@ from jaxspeech.tasks.base import Sums, Task, Variables
 def add_sums(total: Sums | None, sums: Sums) -> dict[str, np.ndarray]:
     """Adds on the host, in float64: a float32 count is exact only up to 16 million."""
     return {
-        name: np.asarray(value, np.float64) + (total[name] if total else 0)
-        for name, value in sums.items()
+        name: np.asarray(value, np.float64) + (total[name] if total else 0) for name, value in sums.items()
     }
 
 
@@ -24,9 +23,7 @@ def prefetch(batches: Any, ahead: int = 4) -> Iterator[Batch]:
     """Reads a Grain data set in order, on one thread beside the step."""
     import grain
 
-    return iter(
-        batches.to_iter_dataset(grain.ReadOptions(num_threads=1, prefetch_buffer_size=ahead))
-    )
+    return iter(batches.to_iter_dataset(grain.ReadOptions(num_threads=1, prefetch_buffer_size=ahead)))
 
 
 class Evaluator:
@@ -34,9 +31,7 @@ class Evaluator:
 
     def __init__(self, task: Task, devices: Devices) -> None:
         self._task, self._devices = task, devices
-        self._step = devices.jit(
-            self._forward, out_shardings=(devices.rows, devices.whole), donate_argnums=1
-        )
+        self._step = devices.jit(self._forward, out_shardings=(devices.rows, devices.whole), donate_argnums=1)
 
     def __call__(self, variables: Variables, batches: Sequence[Batch]) -> dict[str, Any]:
         rows = self._devices.padded(len(batches[0]["weight"]))

@@ -40,13 +40,9 @@ class LoopHParams(Group):
         None, "Steps between checkpoints; by default a tenth of the run, from 10 to 1,000.", least=1
     )
     eval_every: int | None = _rhythm(
-        None,
-        "Steps between evaluations, which also save; by default `save_every`. 0 for none.",
-        least=0,
+        None, "Steps between evaluations, which also save; by default `save_every`. 0 for none.", least=0
     )
-    eval_steps: int | None = _rhythm(
-        None, "Most batches in an evaluation during training.", least=1
-    )
+    eval_steps: int | None = _rhythm(None, "Most batches in an evaluation during training.", least=1)
     keep_checkpoints: int = _rhythm(3, "Newest checkpoints to keep, besides the best.", least=1)
     steps_per_dispatch: int | None = _rhythm(
         None, "Steps in one call to the devices; by default 1 on a CPU, else 8.", least=1, most=1000
@@ -113,12 +109,7 @@ class Loop:
         )
 
     def _advance(
-        self,
-        state: TrainState,
-        batches: Iterator[Batch],
-        step: int,
-        stop: int,
-        report: Callable[[int], None],
+        self, state: TrainState, batches: Iterator[Batch], step: int, stop: int, report: Callable[[int], None]
     ) -> tuple[TrainState, Sums]:
         totals = running = None
         for group in self._groups(batches, stop - step):
@@ -150,11 +141,7 @@ class Loop:
     def _log(self, totals: Sums, start: int, step: int, seconds: float) -> None:
         task, steps = self.trainer.task, step - start
         row = {"step": step, "split": "train"}
-        row |= {
-            name: value
-            for name, value in task.summarise(totals).items()
-            if isinstance(value, float)
-        }
+        row |= {name: value for name, value in task.summarise(totals).items() if isinstance(value, float)}
         row |= {
             "grad_norm": float(totals["grad_norm"] / steps),
             "learning_rate": float(self.schedule(step - 1)),

@@ -11,14 +11,7 @@ from jaxspeech.training.run_folder import RunFolder
 log = logging.getLogger(__name__)
 
 Row = Mapping[str, Any]
-_SHOWN = (
-    "loss",
-    "accuracy",
-    "mean_class_accuracy",
-    "perplexity",
-    "bits_per_token",
-    "learning_rate",
-)
+_SHOWN = ("loss", "accuracy", "mean_class_accuracy", "perplexity", "bits_per_token", "learning_rate")
 
 
 def read(folder: RunFolder) -> list[Row]:
@@ -38,9 +31,7 @@ class MetricsWriter:
     The file is replaced and not appended to, which cloud storage cannot do.
     """
 
-    def __init__(
-        self, folder: RunFolder, step: int, listener: Callable[[Row], None] | None = None
-    ) -> None:
+    def __init__(self, folder: RunFolder, step: int, listener: Callable[[Row], None] | None = None) -> None:
         from tensorboardX import SummaryWriter
 
         self._path, self._listener = folder.metrics, listener

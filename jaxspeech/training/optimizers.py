@@ -14,11 +14,8 @@ from jaxspeech.hparams import Group, hparam
 class OptimizerHParams(Group):
     """The optimiser and its schedule."""
 
-    optimizer: Literal["adamw", "muon", "tf_adam", "nesterov", "momentum", "sgd", "caffe2_sgd"] = (
-        hparam(
-            "adamw",
-            "`nesterov` is the Kaggle CNN's, `tf_adam` Transformer-XL's, and `caffe2_sgd` seq2seq's.",
-        )
+    optimizer: Literal["adamw", "muon", "tf_adam", "nesterov", "momentum", "sgd", "caffe2_sgd"] = hparam(
+        "adamw", "`nesterov` is the Kaggle CNN's, `tf_adam` Transformer-XL's, and `caffe2_sgd` seq2seq's."
     )
     learning_rate: float = hparam(1e-3, "The peak rate.", least=0)
     schedule: Literal["cosine", "linear", "exponential", "constant"] = hparam(
@@ -36,9 +33,7 @@ class OptimizerHParams(Group):
         least=0,
         aliases=("clip", "max_gradient_norm"),
     )
-    weight_decay: float = hparam(
-        0.0, "Decoupled decay of the arrays with two or more axes.", least=0
-    )
+    weight_decay: float = hparam(0.0, "Decoupled decay of the arrays with two or more axes.", least=0)
     momentum: float = hparam(0.9, "Momentum, or Adam's first beta.", least=0, below=1)
     adam_beta2: float = hparam(0.999, "Adam's second beta.", least=0, below=1)
     adam_epsilon: float = hparam(1e-8, "Adam's epsilon.", above=0)
@@ -60,15 +55,11 @@ def make_schedule(hparams: OptimizerHParams, train_steps: int) -> optax.Schedule
         "constant": optax.constant_schedule(peak),
     }[hparams.schedule]
     return (
-        optax.join_schedules([optax.linear_schedule(0, peak, warmup), decay], [warmup])
-        if warmup
-        else decay
+        optax.join_schedules([optax.linear_schedule(0, peak, warmup), decay], [warmup]) if warmup else decay
     )
 
 
-def make_optimizer(
-    hparams: OptimizerHParams, train_steps: int
-) -> optax.GradientTransformationExtraArgs:
+def make_optimizer(hparams: OptimizerHParams, train_steps: int) -> optax.GradientTransformationExtraArgs:
     """Clip, take the direction, decay the weights, scale by the rate.
 
     The links' names are part of the checkpoint format.
@@ -76,9 +67,7 @@ def make_optimizer(
     adam = hparams.momentum, hparams.adam_beta2, hparams.adam_epsilon
     direction = {
         "adamw": optax.scale_by_adam(*adam),
-        "muon": optax.partition(
-            {"muon": scale_by_muon(), "adam": optax.scale_by_adam(*adam)}, _muon_or_adam
-        ),
+        "muon": optax.partition({"muon": scale_by_muon(), "adam": optax.scale_by_adam(*adam)}, _muon_or_adam),
         "tf_adam": scale_by_tf_adam(*adam),
         "nesterov": optax.trace(hparams.momentum, nesterov=True),
         "momentum": optax.trace(hparams.momentum),
@@ -89,23 +78,20 @@ def make_optimizer(
     return optax.named_chain(
         ("clip", clip(hparams.clip_gradients) if hparams.clip_gradients else optax.identity()),
         ("direction", direction),
-        (
-            "decay",
-            _decay_matrices(hparams.weight_decay) if hparams.weight_decay else optax.identity(),
-        ),
+        ("decay", _decay_matrices(hparams.weight_decay) if hparams.weight_decay else optax.identity()),
         ("rate", optax.scale_by_learning_rate(make_schedule(hparams, train_steps))),
     )
 
 
 def clip_in_two_groups(limit: float) -> optax.GradientTransformationExtraArgs:
-    """Caffe2's clipping: the `*_embedding` tables by the task's `embedding_norm`, and the rest by their own norm."""
+    """Caffe2's clipping: `*_embedding` by the task's `embedding_norm`, and the rest by their own norm."""
 
     def update(
         gradients: Any, state: Any, params: Any = None, *, embedding_norm: Any = 0.0, **_: Any
     ) -> tuple[Any, Any]:
         tables = {name: x for name, x in gradients.items() if name.endswith("_embedding")}
         dense = {name: x for name, x in gradients.items() if name not in tables}
-        clipped = {}
+        clipped: dict[str, Any] = {}
         for group, norm in ((dense, optax.tree.norm(dense)), (tables, embedding_norm)):
             clipped |= optax.tree.scale(limit / jnp.maximum(norm, limit), group)
         return clipped, state
@@ -145,9 +131,7 @@ def scale_by_muon(momentum: float = 0.95) -> optax.GradientTransformation:
             x = (3.4445 * jnp.eye(len(x)) - 4.7750 * gram + 2.0315 * gram @ gram) @ x
         return (x.T if tall else x) * 0.2 * max(x.shape) ** 0.5
 
-    return optax.chain(
-        optax.trace(momentum, nesterov=True), optax.stateless_with_tree_map(orthogonalise)
-    )
+    return optax.chain(optax.trace(momentum, nesterov=True), optax.stateless_with_tree_map(orthogonalise))
 
 
 def _muon_or_adam(params: Any) -> Any:

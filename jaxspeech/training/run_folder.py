@@ -32,7 +32,8 @@ class RunFolder:
         for path in (self.checkpoints, self.metrics):
             if path.exists():
                 raise UserError(
-                    f"{self.path} has {path.name} but no config.json, so it is not a whole run; choose another folder"
+                    f"{self.path} has {path.name} but no config.json, so it is not a whole run; "
+                    "choose another folder"
                 )
         return False
 
@@ -70,9 +71,7 @@ class RunFolder:
         for name, value in assets.items():
             raw = isinstance(value, bytes)
             index[name] = f"{name}.bin" if raw else f"{name}.json"
-            storage.write_atomically(
-                self._assets / index[name], value if raw else json.dumps(value)
-            )
+            storage.write_atomically(self._assets / index[name], value if raw else json.dumps(value))
         storage.write_json(self._assets / "index.json", index)
 
     @contextlib.contextmanager

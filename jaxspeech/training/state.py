@@ -60,7 +60,8 @@ def unflatten(arrays: Mapping[str, np.ndarray], like: Any) -> Any:
             raise UserError(f"these hparams need the array {name}, which the checkpoint lacks")
         if arrays[name].shape != wanted.shape:
             raise UserError(
-                f"{name} has shape {arrays[name].shape} in the checkpoint, but these hparams need {wanted.shape}"
+                f"{name} has shape {arrays[name].shape} in the checkpoint, "
+                f"but these hparams need {wanted.shape}"
             )
         return arrays[name].astype(wanted.dtype, copy=False)
 

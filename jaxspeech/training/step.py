@@ -53,9 +53,7 @@ class Trainer:
     def step(self, state: TrainState, batches: Sequence[Batch]) -> tuple[TrainState, Sums]:
         """One update for each batch; they must have one shape. The metrics are their totals."""
         padded = [self.devices.pad(batch) for batch in batches]
-        stacked = jax.tree.map(
-            lambda *arrays: pad_rows(np.stack(arrays), self.steps_per_dispatch), *padded
-        )
+        stacked = jax.tree.map(lambda *arrays: pad_rows(np.stack(arrays), self.steps_per_dispatch), *padded)
         return self.dispatch(state, stacked, np.int32(len(batches)))
 
     def shapes(self) -> TrainState:
@@ -81,40 +79,26 @@ class Trainer:
     def _init(self, rows: int) -> TrainState:
         variables = self.task.init(self._key(0))
         optimizer = self._optimizer.init(variables["params"])
-        return TrainState(
-            jnp.zeros((), jnp.int32), variables, optimizer, self.task.initial_carry(rows)
-        )
+        return TrainState(jnp.zeros((), jnp.int32), variables, optimizer, self.task.initial_carry(rows))
 
     def _one_step(self, state: TrainState, batch: Batch) -> tuple[TrainState, Sums]:
         key = jax.random.fold_in(self._key(1), state.step)
-        gradients, statistics, outcome = self.task.gradients(
-            state.variables, state.carry, batch, key=key
-        )
+        gradients, statistics, outcome = self.task.gradients(state.variables, state.carry, batch, key=key)
         params = state.variables["params"]
         with jax.named_scope("optimizer"):
-            updates, optimizer = self._optimizer.update(
-                gradients, state.optimizer, params, **statistics
-            )
-            variables = {
-                **state.variables,
-                **outcome.changed,
-                "params": optax.apply_updates(params, updates),
-            }
+            updates, optimizer = self._optimizer.update(gradients, state.optimizer, params, **statistics)
+            variables = {**state.variables, **outcome.changed, "params": optax.apply_updates(params, updates)}
         sums = {**outcome.sums, "grad_norm": optax.tree.norm(gradients)}
         return TrainState(state.step + 1, variables, optimizer, outcome.carry), sums
 
-    def _several_steps(
-        self, state: TrainState, batches: Batch, count: jax.Array
-    ) -> tuple[TrainState, Sums]:
+    def _several_steps(self, state: TrainState, batches: Batch, count: jax.Array) -> tuple[TrainState, Sums]:
         def step(state: TrainState, index: Any) -> tuple[TrainState, Sums]:
             return self._one_step(state, jax.tree.map(lambda x: x[index], batches))
 
         if self.steps_per_dispatch == 1:
             return step(state, 0)
 
-        def accumulate(
-            index: jax.Array, before: tuple[TrainState, Sums]
-        ) -> tuple[TrainState, Sums]:
+        def accumulate(index: jax.Array, before: tuple[TrainState, Sums]) -> tuple[TrainState, Sums]:
             state, sums = step(before[0], index)
             return state, optax.tree.add(before[1], sums)
 

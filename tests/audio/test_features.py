@@ -27,9 +27,7 @@ def test_resampling_is_linear_interpolation_with_zeros_outside(delay, speed):
     x = np.random.default_rng(0).standard_normal(20).astype(np.float32)
     expected = np.interp((np.arange(20) - delay - 10) * speed + 10, np.arange(-1, 21), np.pad(x, 1))
     np.testing.assert_allclose(
-        augment.resample(x[None], np.float32([[delay]]), np.float32([[speed]]))[0],
-        expected,
-        atol=1e-5,
+        augment.resample(x[None], np.float32([[delay]]), np.float32([[speed]]))[0], expected, atol=1e-5
     )
 
 
@@ -37,9 +35,7 @@ def test_noise_and_gain_stay_in_their_ranges():
     x, noise = np.random.default_rng(0).normal(0, 0.01, (2, 200, 400)).astype(np.float32)
 
     def change(**hparams):
-        return augment.change_waveform(
-            x, noise, AugmentHParams(**hparams), 16_000, key=jax.random.key(0)
-        )
+        return augment.change_waveform(x, noise, AugmentHParams(**hparams), 16_000, key=jax.random.key(0))
 
     np.testing.assert_array_equal(change(), x)
     gain = 20 * np.log10(change(gain_db=6).std(1) / x.std(1))
@@ -52,9 +48,7 @@ def test_masks_hide_whole_stripes_up_to_their_width():
     x = np.random.default_rng(0).standard_normal((100, 30, 8, 1)).astype(np.float32)
     hidden = (
         np.asarray(
-            augment.mask_features(
-                x, AugmentHParams(time_masks=1, time_mask_width=4), key=jax.random.key(0)
-            )
+            augment.mask_features(x, AugmentHParams(time_masks=1, time_mask_width=4), key=jax.random.key(0))
         )
         != x
     )

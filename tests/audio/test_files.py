@@ -46,12 +46,7 @@ def test_lossless_files_give_the_very_samples(format, subtype, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "subtype", "rate"),
-    [
-        ("a.wav", "ALAW", 8000),
-        ("a.wav", "PCM_U8", 96_000),
-        ("a.ogg", None, 44_100),
-        ("a.mp3", None, 48_000),
-    ],
+    [("a.wav", "ALAW", 8000), ("a.wav", "PCM_U8", 96_000), ("a.ogg", None, 44_100), ("a.mp3", None, 48_000)],
 )
 def test_other_rates_with_the_sound_in_one_channel(name, subtype, rate, tmp_path):
     sound = soxr.resample(SOUND / 32768, 16_000, rate)
@@ -87,12 +82,7 @@ def test_an_unreadable_file_is_named(content, tmp_path):
 
 
 def test_arrays_are_scaled_by_their_type():
-    for samples in (
-        SOUND,
-        SOUND / 32768,
-        SOUND.astype(np.int32) << 16,
-        np.stack([SOUND, SOUND], 1),
-    ):
+    for samples in (SOUND, SOUND / 32768, SOUND.astype(np.int32) << 16, np.stack([SOUND, SOUND], 1)):
         np.testing.assert_array_equal(files.from_array(samples, 16_000, 16_000), SOUND)
     for samples, message in [
         (SOUND.astype(float), "divide by 32768"),

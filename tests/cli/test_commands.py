@@ -80,13 +80,7 @@ def test_a_mistake_gives_status_2_before_anything_is_written(flag, message, cli,
     (tmp_path / "empty").mkdir()
     (shutil.copytree(clips, tmp_path / "corrupt") / "rise" / "bad.wav").write_bytes(b"RIFFjunk")
     flag = flag.format(empty=tmp_path / "empty", corrupt=tmp_path / "corrupt")
-    done = cli(
-        "train",
-        "--problem=keywords",
-        f"--data_dir={clips}",
-        f"--output_dir={tmp_path / 'run'}",
-        flag,
-    )
+    done = cli("train", "--problem=keywords", f"--data_dir={clips}", f"--output_dir={tmp_path / 'run'}", flag)
     assert done.status == 2
     assert re.search(message, done.err)
     assert not (tmp_path / "run").exists()

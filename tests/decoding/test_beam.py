@@ -32,9 +32,9 @@ def every_answer(row, hparams):
         for ids in itertools.product(range(EOS, SIZE), repeat=length):
             if EOS not in ids[:-1] and (ids[-1] == EOS or length == LIMITS[row]):
                 score = BIGRAMS[row, (GO, *ids[:-1]), ids].sum()
-                score += hparams.word_reward * sum(
-                    i >= UNK for i in ids
-                ) + hparams.unk_reward * ids.count(UNK)
+                score += hparams.word_reward * sum(i >= UNK for i in ids) + hparams.unk_reward * ids.count(
+                    UNK
+                )
                 yield score / ((5 + length) / 6) ** hparams.alpha, list(ids)
 
 
@@ -51,12 +51,9 @@ def test_a_beam_wider_than_the_vocabulary_finds_the_true_best_though_it_stops_ea
     hparams = BeamHParams(**{"beam_size": 400, "retire_finished": True} | options)
     for row, found in enumerate(search(hparams, n_best=3)):
         expected = sorted(every_answer(row, hparams), reverse=True)[:3]
-        np.testing.assert_allclose(
-            [h.score for h in found], [score for score, _ in expected], atol=1e-5
-        )
+        np.testing.assert_allclose([h.score for h in found], [score for score, _ in expected], atol=1e-5)
         assert all(
-            (pytest.approx(h.score, abs=1e-5), h.ids) in list(every_answer(row, hparams))
-            for h in found
+            (pytest.approx(h.score, abs=1e-5), h.ids) in list(every_answer(row, hparams)) for h in found
         )
 
 

@@ -13,9 +13,7 @@ from tests.models.test_transformer_xl import build
     [(0, 1, [0, 1, 2, 3]), (2, 1, [1, 3]), (9, 0.75, [0, 1, 3]), (0, 0.01, [1]), (2, 0.55, [1])],
 )
 def test_truncation(top_k, top_p, kept):
-    logits = truncate(
-        np.int32(top_k), np.float32(top_p), np.log(np.float32([[0.2, 0.4, 0.1, 0.3]]))
-    )
+    logits = truncate(np.int32(top_k), np.float32(top_p), np.log(np.float32([[0.2, 0.4, 0.1, 0.3]])))
     assert np.flatnonzero(np.isfinite(logits)).tolist() == kept
 
 
@@ -39,9 +37,7 @@ def test_greedy_sampling_follows_the_whole_sequence_pass(setup):
 
 def test_draws_follow_the_tempered_distribution_less_the_banned(setup):
     sample, log_probs = setup
-    drawn = sample([np.array([3])] * 4000, 1, SamplingOptions(temperature=0.5, batch_size=4000))[
-        :, 0
-    ]
+    drawn = sample([np.array([3])] * 4000, 1, SamplingOptions(temperature=0.5, batch_size=4000))[:, 0]
     expected = np.append(0, jax.nn.softmax(2 * log_probs([3])[0, 1:]))
     np.testing.assert_allclose(np.bincount(drawn, minlength=20) / 4000, expected, atol=0.03)
     assert 0 not in drawn
@@ -50,9 +46,7 @@ def test_draws_follow_the_tempered_distribution_less_the_banned(setup):
 def test_samples_depend_on_the_seed_and_not_on_the_batch(setup):
     prompts, sample = [np.array([3]), np.arange(40) % 20, np.array([3])], setup[0]
     together = sample(prompts, 10, SamplingOptions(seed=1))
-    np.testing.assert_array_equal(
-        sample(prompts, 10, SamplingOptions(seed=1, batch_size=1)), together
-    )
+    np.testing.assert_array_equal(sample(prompts, 10, SamplingOptions(seed=1, batch_size=1)), together)
     assert (together[0] != together[2]).any()
     assert (sample(prompts, 10, SamplingOptions(seed=2)) != together).any()
 
@@ -61,9 +55,7 @@ def test_other_prompts_lengths_and_settings_compile_nothing(setup, caplog):
     sample = setup[0]
     sample([np.array([1])], 1, SamplingOptions())
     with jax.log_compiles():
-        sample(
-            [np.arange(100) % 20], 70, SamplingOptions(temperature=0.3, top_k=4, top_p=0.9, seed=5)
-        )
+        sample([np.arange(100) % 20], 70, SamplingOptions(temperature=0.3, top_k=4, top_p=0.9, seed=5))
         assert "Compiling" not in caplog.text
         sample([np.array([1])] * 7, 1, SamplingOptions())
         assert "Compiling" in caplog.text

@@ -10,13 +10,7 @@ import pytest
     [("keyword_cnn", 115_358), ("transformer_xl", 18_532_000), ("seq2seq", 23_799_616)],
 )
 def test_the_step_benchmark_runs_the_full_workload(workload, parameters, pytestconfig):
-    command = [
-        sys.executable,
-        "-m",
-        "experiments.benchmarks.step",
-        f"--workload={workload}",
-        "--steps=1",
-    ]
+    command = [sys.executable, "-m", "experiments.benchmarks.step", f"--workload={workload}", "--steps=1"]
     out = subprocess.run(
         command, capture_output=True, text=True, check=True, cwd=pytestconfig.rootpath
     ).stdout

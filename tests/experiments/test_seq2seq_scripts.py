@@ -3,20 +3,19 @@ import re
 import sys
 
 from experiments import train_seq2seq, translate_seq2seq
-from tests.parity.golden import GOLDEN
+from tests.tiny import BUNDLED
 
-CORPUS = GOLDEN / "seq2seq" / "checkpoint"
+CORPUS = BUNDLED / "seq2seq" / "checkpoint"
 FLAGS = [
     *("--source-corpus", CORPUS / "train.de", "--target-corpus", CORPUS / "train.en"),
-    *"--unk-threshold 1 --use-attention --encoder-cell-num-units 24 --encoder-num-layers 1 --decoder-cell-num-units 24".split(),
+    *"--unk-threshold 1 --use-attention --encoder-cell-num-units 24 --encoder-num-layers 1".split(),
+    *"--decoder-cell-num-units 24".split(),
     *"--decoder-num-layers 2 --encoder-embedding-size 12 --decoder-embedding-size 12".split(),
 ]
 
 
 def translate(cli, monkeypatch, *flags):
-    monkeypatch.setattr(
-        sys, "stdin", io.TextIOWrapper(io.BytesIO((CORPUS / "eval.de").read_bytes()))
-    )
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO((CORPUS / "eval.de").read_bytes())))
     return cli(translate_seq2seq, *flags)
 
 
@@ -25,9 +24,7 @@ def test_the_translator_takes_the_originals_command_line_and_checkpoint(cli, mon
     assert done.out == (CORPUS / "eval.translated").read_text().replace(" <EOS>", "")
 
 
-def test_the_trainer_keeps_each_epoch_and_the_translator_needs_no_sizes(
-    cli, monkeypatch, numbers, tmp_path
-):
+def test_the_trainer_keeps_each_epoch_and_the_translator_needs_no_sizes(cli, monkeypatch, numbers, tmp_path):
     flags = [
         *FLAGS,
         "--source-corpus-eval",
@@ -43,13 +40,8 @@ def test_the_trainer_keeps_each_epoch_and_the_translator_needs_no_sizes(
         "--checkpoint",
         tmp_path / "new" / "model",
     ]
-    assert re.findall(r"epoch (\d): eval loss", cli(train_seq2seq, *flags, "--epochs", 2).out) == [
-        "0",
-        "1",
-    ]
-    assert re.findall(r"epoch (\d): eval loss", cli(train_seq2seq, *flags, "--epochs", 3).out) == [
-        "2"
-    ]
+    assert re.findall(r"epoch (\d): eval loss", cli(train_seq2seq, *flags, "--epochs", 2).out) == ["0", "1"]
+    assert re.findall(r"epoch (\d): eval loss", cli(train_seq2seq, *flags, "--epochs", 3).out) == ["2"]
     done = translate(cli, monkeypatch, "--checkpoint", tmp_path / "new" / "model-0")
     assert done.out.count("\n") == (CORPUS / "eval.de").read_bytes().count(b"\n")
     assert (

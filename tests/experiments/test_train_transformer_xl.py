@@ -8,17 +8,12 @@ from experiments import train_transformer_xl as script
 from tests.interop.test_transformer_xl import CHECKPOINT, write_corpus
 
 SCORES = r"\| loss \d+\.\d\d \| pplx [ \d]{4}\.\d\d, bpc [ \d]{2}\.\d{4}"
-SMALL = [
-    "--tgt_len=5",
-    "--mem_len=5",
-    "--train_batch_size=2",
-    "--eval_batch_size=2",
-    "--num_core_per_host=1",
-]
+SMALL = ["--tgt_len=5", "--mem_len=5", "--train_batch_size=2", "--eval_batch_size=2", "--num_core_per_host=1"]
 
 
 def test_raw_text_trains_logs_as_the_original_and_saves_its_last_step(cli, numbers, tmp_path):
-    sizes = "--n_layer=1 --d_model=8 --d_embed=8 --n_head=1 --d_head=4 --d_inner=8 --init=uniform --untie_r=True".split()
+    sizes = "--n_layer=1 --d_model=8 --d_embed=8 --n_head=1 --d_head=4 --d_inner=8".split()
+    sizes += ["--init=uniform", "--untie_r=True"]
     flags = [
         f"--data_dir={numbers / 'train.en'}",
         f"--model_dir={tmp_path}",
@@ -27,9 +22,7 @@ def test_raw_text_trains_logs_as_the_original_and_saves_its_last_step(cli, numbe
         "--max_eval_batch=9999",
     ]
     done = cli(script, *flags, "--train_steps=5", "--iterations=2", "--save_steps=2", "--do_eval")
-    steps = "".join(
-        rf"\[{step}\] \| gnorm \d+\.\d\d lr 0\.\d{{6}} {SCORES}\n" for step in (2, 4, 5)
-    )
+    steps = "".join(rf"\[{step}\] \| gnorm \d+\.\d\d lr 0\.\d{{6}} {SCORES}\n" for step in (2, 4, 5))
     assert re.fullmatch(rf"#params: \d+\n{steps}{SCORES}\n", done.out)
     again = cli(script, *flags, "--do_eval_only", "--start_eval_steps=4").out.splitlines()
     assert (len(again), again[-1]) == (3, done.out.splitlines()[-1])

@@ -9,9 +9,9 @@ import jaxspeech
 from jaxspeech import UserError
 from jaxspeech.interop import minidb
 from jaxspeech.interop.seq2seq import Seq2SeqImporter
-from tests.parity.golden import GOLDEN
+from tests.tiny import BUNDLED
 
-CORPUS = epath.Path(GOLDEN / "seq2seq" / "checkpoint")
+CORPUS = epath.Path(BUNDLED / "seq2seq" / "checkpoint")
 
 
 def varint(number):
@@ -31,10 +31,7 @@ def record(name, array, begin=0, end=None):
     segment = field(11, field(1, begin) + field(2, begin + len(values)))
     blob = field(
         3,
-        b"".join(field(1, size) for size in array.shape)
-        + field(2, 1)
-        + field(3, values.tobytes())
-        + segment,
+        b"".join(field(1, size) for size in array.shape) + field(2, 1) + field(3, values.tobytes()) + segment,
     )
     key = f"{name}#%{begin}".encode()
     return struct.pack("<ii", len(key), len(blob)) + key + blob
@@ -52,9 +49,7 @@ def test_chunks_come_in_any_order_and_all_are_needed(tmp_path):
 def test_the_first_gpus_copy_is_taken(tmp_path):
     tensors, path = minidb.read(CORPUS / "model-39"), epath.Path(tmp_path / "a")
     path.write_bytes(
-        b"".join(
-            record(f"gpu_{gpu}/{name}", x + gpu) for gpu in (1, 0) for name, x in tensors.items()
-        )
+        b"".join(record(f"gpu_{gpu}/{name}", x + gpu) for gpu in (1, 0) for name, x in tensors.items())
     )
     np.testing.assert_equal(Seq2SeqImporter(path, None).tensors, tensors)
 

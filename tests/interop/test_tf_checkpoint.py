@@ -10,14 +10,12 @@ from jaxspeech import UserError
 from jaxspeech.interop import tf_checkpoint
 from jaxspeech.interop.importer import read_npz
 from jaxspeech.training.checkpoints import Checkpoints
-from tests.parity.golden import GOLDEN
+from tests.tiny import BUNDLED
 
 
 @pytest.fixture
 def copy(tmp_path):
-    return shutil.copytree(
-        GOLDEN / "speech" / "cnn_ckpt", tmp_path / "ckpt", copy_function=shutil.copyfile
-    )
+    return shutil.copytree(BUNDLED / "speech" / "cnn_ckpt", tmp_path / "ckpt", copy_function=shutil.copyfile)
 
 
 @pytest.mark.parametrize("pattern", ["*.index", "*.data-*"])
@@ -49,14 +47,10 @@ def test_other_sizes_name_the_tensor_and_both_shapes(copy, tmp_path):
 
 
 def test_momentum_step_and_a_network_without_batch_norm_are_imported(tmp_path):
-    stored = read_npz(GOLDEN / "speech" / "cnn_inference.npz")
+    stored = read_npz(BUNDLED / "speech" / "cnn_inference.npz")
+    weights = {n.replace("/BatchNorm/beta", "/biases") if "/Conv" in n else n: x for n, x in stored.items()}
     weights = {
-        n.replace("/BatchNorm/beta", "/biases") if "/Conv" in n else n: x for n, x in stored.items()
-    }
-    weights = {
-        n: x
-        for n, x in weights.items()
-        if n.startswith("weights/") and not ("/Conv" in n and "moving" in n)
+        n: x for n, x in weights.items() if n.startswith("weights/") and not ("/Conv" in n and "moving" in n)
     }
     slots = {
         n.replace("weights/", "weights/OptimizeLoss/", 1) + "/Momentum": 2 * x
@@ -64,12 +58,9 @@ def test_momentum_step_and_a_network_without_batch_norm_are_imported(tmp_path):
         if "moving" not in n
     }
     np.savez(tmp_path / "a.npz", **weights, **slots, **{"weights/global_step": 7})
-    run = jaxspeech.import_run(
-        format="keyword_cnn", source=tmp_path / "a.npz", output_dir=tmp_path / "run"
-    )
+    run = jaxspeech.import_run(format="keyword_cnn", source=tmp_path / "a.npz", output_dir=tmp_path / "run")
     assert (run.step, run.hparams["use_batch_norm"]) == (7, False)
     arrays = Checkpoints(run.path / "checkpoints").read(7)
     np.testing.assert_array_equal(
-        arrays["optimizer.direction.trace.block_1.offset"],
-        2 * weights["weights/extractor/Conv_1/biases"],
+        arrays["optimizer.direction.trace.block_1.offset"], 2 * weights["weights/extractor/Conv_1/biases"]
     )

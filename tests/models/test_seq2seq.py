@@ -43,9 +43,11 @@ def test_step_by_step_equals_the_whole_sequence_with_todays_options():
 
 def test_only_the_first_layer_is_halved_and_the_output_bias_starts_at_zero():
     params = build(use_bidirectional_encoder=True)[1]["params"]
-    assert {
-        name: layer["recurrent_kernel"].shape[0] for name, layer in params["encoder"].items()
-    } == {"forward": 3, "backward": 3, "layers_1": 6}
+    assert {name: layer["recurrent_kernel"].shape[0] for name, layer in params["encoder"].items()} == {
+        "forward": 3,
+        "backward": 3,
+        "layers_1": 6,
+    }
     assert not params["output_bias"].any()
     with pytest.raises(UserError, match="even"):
         build(use_bidirectional_encoder=True, encoder_cell_num_units=5)
@@ -53,7 +55,7 @@ def test_only_the_first_layer_is_halved_and_the_output_bias_starts_at_zero():
 
 def test_dropout_acts_in_training():
     model, variables = build(dropout=0.5)
-    dropped = jax.jit(
-        functools.partial(model.apply, train=True, rngs={"dropout": jax.random.key(0)})
-    )(variables, SOURCE, PREVIOUS)
+    dropped = jax.jit(functools.partial(model.apply, train=True, rngs={"dropout": jax.random.key(0)}))(
+        variables, SOURCE, PREVIOUS
+    )
     assert 0.2 < (dropped == 0).mean() < 0.8

@@ -36,9 +36,7 @@ def test_segments_of_any_real_length_equal_one_pass(pre_norm):
         )
         for row in (0, 1):
             np.testing.assert_allclose(
-                hidden[row, : counts[row]],
-                whole[row, done[row] : done[row] + counts[row]],
-                atol=1e-5,
+                hidden[row, : counts[row]], whole[row, done[row] : done[row] + counts[row]], atol=1e-5
             )
         done += counts
 
@@ -89,3 +87,8 @@ def test_each_dropout_acts_in_training(rate):
 def test_sizes_that_cannot_work_are_refused(hparams, message):
     with pytest.raises(UserError, match=message):
         build(**hparams)
+
+
+def test_unset_cutoffs_suit_the_vocabulary():
+    bounds = TransformerXLHParams(cutoffs=None).bounds
+    assert (bounds(3000), bounds(33_278)) == ((0, 3000), (0, 2000, 10_000, 33_278))

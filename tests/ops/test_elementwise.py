@@ -10,9 +10,7 @@ from jaxspeech.ops.phase import plain_arctan2, polynomial_arctan2
 @pytest.mark.parametrize("arctan2", [plain_arctan2, polynomial_arctan2])
 def test_arctan2_is_accurate_and_ignores_the_sign_of_zero(arctan2):
     rng = np.random.default_rng(0)
-    y, x = (rng.standard_normal((2, 100_000)) * 10 ** rng.uniform(-3, 3, (2, 100_000))).astype(
-        np.float32
-    )
+    y, x = (rng.standard_normal((2, 100_000)) * 10 ** rng.uniform(-3, 3, (2, 100_000))).astype(np.float32)
     np.testing.assert_allclose(arctan2(y, x), np.arctan2(y, x), atol=1e-6)
     np.testing.assert_array_equal(
         arctan2(np.float32([-0.0, -0.0]), np.float32([-0.0, -1])), np.float32([0, np.pi])

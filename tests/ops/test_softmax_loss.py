@@ -12,8 +12,7 @@ from jaxspeech.ops import softmax_loss as ops
 def inputs(share, vocabulary=11):
     rng = np.random.default_rng(0)
     table, bias, x = (
-        rng.standard_normal(shape, np.float32)
-        for shape in [(vocabulary, 4), (vocabulary,), (8, 41, 4)]
+        rng.standard_normal(shape, np.float32) for shape in [(vocabulary, 4), (vocabulary,), (8, 41, 4)]
     )
     weight = (rng.random((8, 41)) < share) * rng.uniform(0.5, 2, (8, 41))
     return (
@@ -35,8 +34,9 @@ def with_gradients(loss, **options):
 )
 def test_chunks_equal_the_plain_loss_however_full_the_cluster(sparse, smoothing, mesh, monkeypatch):
     monkeypatch.setattr(ops, "MAX_LOGITS", 11 * 50)
-    chunked = Devices(mesh).jit(
-        with_gradients(ops.softmax_loss, smoothing=smoothing, sparse=sparse)
+    devices = Devices(mesh)
+    chunked = devices.jit(
+        with_gradients(ops.softmax_loss, smoothing=smoothing, sparse=sparse), in_shardings=devices.whole
     )
     plain = jax.jit(with_gradients(ops.plain_softmax_loss, smoothing=smoothing))
     for share in (0, 0.02, 0.5, 1):

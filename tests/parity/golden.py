@@ -3,9 +3,9 @@ import pathlib
 
 import numpy as np
 
-GOLDEN = pathlib.Path(
-    os.environ.get("JAXSPEECH_GOLDEN") or pathlib.Path(__file__).parents[1] / "golden"
-)
+from tests.tiny import BUNDLED
+
+GOLDEN = pathlib.Path(os.environ.get("JAXSPEECH_GOLDEN") or BUNDLED)
 
 
 def assert_close(actual, expected, tolerance, name=""):

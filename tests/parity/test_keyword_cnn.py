@@ -52,17 +52,11 @@ class Original:
             features, [(0, max(len(waveform) - 4, 0))] + [(0, 0)] * 3
         )
         labels = fixture("cnn_training")["labels"].astype(np.int32)
-        self.batch = {
-            "audio": fixture("clips")["clips"],
-            "label": labels,
-            "weight": np.ones(4, np.float32),
-        }
+        self.batch = {"audio": fixture("clips")["clips"], "label": labels, "weight": np.ones(4, np.float32)}
 
     def expected(self, prefix, *collections):
         tensors = below(fixture("cnn_training"), prefix)
-        return flatten(
-            self.importer.convert({name: self.variables[name] for name in collections}, tensors)
-        )
+        return flatten(self.importer.convert({name: self.variables[name] for name in collections}, tensors))
 
     def steps(self, count, **changes):
         state = dataclasses.replace(imported_state(self.importer, self.trainer.shapes()), **changes)
@@ -96,9 +90,7 @@ def test_features_and_the_logits_from_the_waveform(original):
 
 def test_logits_and_loss_in_inference(original):
     assert_close(
-        original.logits(fixture("cnn_inference")["features"]),
-        fixture("cnn_inference")["logits"],
-        1e-4,
+        original.logits(fixture("cnn_inference")["features"]), fixture("cnn_inference")["logits"], 1e-4
     )
     loss, _ = original.task.loss(original.variables, None, original.batch, key=None)
     assert_close(loss, fixture("cnn_training")["eval_loss"], 1e-4)
@@ -119,9 +111,7 @@ def test_logits_loss_and_gradients_in_training(original):
     assert relative_error(optax.tree.norm(gradients), golden["grad_norm"]) < 1e-2
     for prefix, tolerance in (("grad/", 1e-2), ("grad_precise/", 1e-3)):
         for name, expected in original.expected(prefix, "params").items():
-            assert relative_error(flatten({"params": gradients})[name], expected) < tolerance, (
-                prefix + name
-            )
+            assert relative_error(flatten({"params": gradients})[name], expected) < tolerance, prefix + name
 
 
 @pytest.mark.parametrize(
@@ -143,18 +133,16 @@ def test_two_updates(case, hparams, step, devices):
             assert_close(after[name], expected, 1e-5, name)
         else:
             tolerance = 1e-3 if name == "params.logits.kernel" else 2e-2
-            assert (
-                relative_error(after[name] - before[name], expected - before[name]) < tolerance
-            ), name
+            assert relative_error(after[name] - before[name], expected - before[name]) < tolerance, name
 
 
 def test_moving_statistics_take_the_unbiased_variance(original):
     zeros = jax.tree.map(np.zeros_like, original.variables["batch_stats"])
     after, _ = original.steps(1, variables={**original.variables, "batch_stats": zeros})
     for name, expected in original.expected("stats_from_zero/", "batch_stats").items():
-        assert relative_error(after[name], expected) < (
-            2e-4 if "block_3.norm.variance" in name else 1e-3
-        ), name
+        assert relative_error(after[name], expected) < (2e-4 if "block_3.norm.variance" in name else 1e-3), (
+            name
+        )
 
 
 def test_mean_class_accuracy_leaves_out_the_absent_class(original):
@@ -184,8 +172,7 @@ def test_an_imported_run_predicts_as_the_original(source, tmp_path):
     assert optax.tree.size(run.variables["params"]) == 115_358
     results = run.predict(list(fixture("clips")["clips"]))
     assert (
-        list(results[0].probabilities)
-        == "yes no up down left right on off stop go silence unknown".split()
+        list(results[0].probabilities) == "yes no up down left right on off stop go silence unknown".split()
     )
     ours = np.log([list(result.probabilities.values()) for result in results])
     assert_close(ours, jax.nn.log_softmax(fixture("cnn_inference")["logits"]), 0.1)

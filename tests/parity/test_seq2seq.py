@@ -27,9 +27,7 @@ pytestmark = pytest.mark.parity
 FOLDER = GOLDEN / "seq2seq"
 SET = "seq2seq_caffe2"
 
-every_fixture = pytest.mark.parametrize(
-    "path", sorted(FOLDER.glob("*.npz")), ids=lambda path: path.name
-)
+every_fixture = pytest.mark.parametrize("path", sorted(FOLDER.glob("*.npz")), ids=lambda path: path.name)
 
 
 class Original:
@@ -52,9 +50,7 @@ class Original:
     @functools.cached_property
     def gradients(self):
         return self.devices.jit(
-            lambda variables, batch: self.task.gradients(
-                variables, None, batch, key=jax.random.key(0)
-            )
+            lambda variables, batch: self.task.gradients(variables, None, batch, key=jax.random.key(0))
         )
 
 
@@ -66,9 +62,7 @@ def test_logits_loss_and_gradients(path):
     case = original(path, 1)
     variables, golden = case.variables("weights/"), case.golden
     model = case.task.model.bind(variables)
-    logits = jax.jit(lambda batch: model.logits(model(batch["source"], batch["previous"])))(
-        case.batch
-    )
+    logits = jax.jit(lambda batch: model.logits(model(batch["source"], batch["previous"])))(case.batch)
     real = case.batch["weight"] > 0
     assert_close(logits[real], golden["logits"][real[:, : golden["logits"].shape[1]]], 1e-5)
     gradients, _, outcome = case.gradients(variables, case.batch)
@@ -83,20 +77,13 @@ def test_two_updates(path, devices):
     case = original(path, devices)
     state = case.trainer.from_arrays(flatten(imported_state(case.importer, case.shapes)))
     for index in range(2):
-        gradients, statistics, _ = original(path, 1).gradients(
-            jax.device_get(state.variables), case.batch
-        )
-        dense = optax.tree.norm(
-            {name: x for name, x in gradients.items() if "embedding" not in name}
-        )
+        gradients, statistics, _ = original(path, 1).gradients(jax.device_get(state.variables), case.batch)
+        dense = optax.tree.norm({name: x for name, x in gradients.items() if "embedding" not in name})
         state, sums = case.trainer.step(state, [case.batch])
         expected = [
-            case.golden[f"step_{name}"][index]
-            for name in ("total_loss", "dense_norm", "embedding_norm")
+            case.golden[f"step_{name}"][index] for name in ("total_loss", "dense_norm", "embedding_norm")
         ]
-        np.testing.assert_allclose(
-            [sums["loss"], dense, statistics["embedding_norm"]], expected, rtol=1e-5
-        )
+        np.testing.assert_allclose([sums["loss"], dense, statistics["embedding_norm"]], expected, rtol=1e-5)
     for name, expected in flatten(case.variables("weights_after/")).items():
         assert_close(flatten(state.variables)[name], expected, 1e-5, name)
 
@@ -107,9 +94,7 @@ def test_every_beam_case(path):
     translator = case.task.predictor(case.variables("beam_weights/"), case.devices)
     for each in json.loads(str(case.golden["beam_cases"])):
         steps = None if each["max_length"] == 2 * len(each["source"]) + 5 else each["max_length"]
-        groups[
-            BeamHParams(each["beam_size"], each["word_reward"], each["unk_reward"]), steps
-        ].append(each)
+        groups[BeamHParams(each["beam_size"], each["word_reward"], each["unk_reward"]), steps].append(each)
     for (beam, steps), cases in groups.items():
         options = HParams([beam, TranslateOptions(max_steps=steps, attention=True)])
         for each, (best,) in zip(
@@ -132,10 +117,7 @@ def test_the_data_pipeline(tmp_path):
     problem = configure(
         "translate", None, SET, hparams | {"source": "source", "target": "target"}
     ).make_problem(tmp_path)
-    assert [codec.tokens for codec in problem.codecs] == [
-        golden["source_vocab"],
-        golden["target_vocab"],
-    ]
+    assert [codec.tokens for codec in problem.codecs] == [golden["source_vocab"], golden["target_vocab"]]
     names = {
         "source": "encoder_inputs",
         "previous": "decoder_inputs",
@@ -147,9 +129,7 @@ def test_the_data_pipeline(tmp_path):
         for ours, theirs in names.items():
             # A bucket may be wider, and the original's filler rows are weightless here.
             real = np.array(expected[theirs][:rows])
-            spare = [
-                (0, size - used) for size, used in zip(batch[ours].shape, real.shape, strict=True)
-            ]
+            spare = [(0, size - used) for size, used in zip(batch[ours].shape, real.shape, strict=True)]
             np.testing.assert_array_equal(batch[ours], np.pad(real, spare))
 
 
@@ -163,8 +143,7 @@ def test_the_imported_checkpoint_translates_as_the_original(tmp_path):
         hparams="source=de,target=en",
     )
     lines, expected = (
-        (folder / name).read_text(encoding="utf-8").splitlines()
-        for name in ("eval.de", "eval.translated")
+        (folder / name).read_text(encoding="utf-8").splitlines() for name in ("eval.de", "eval.translated")
     )
     assert [result.text for result in run.predict(lines)] == [
         line.removesuffix(" <EOS>") for line in expected

@@ -27,9 +27,7 @@ FOLDER = GOLDEN / "transformer_xl"
 SET = "transformer_xl_original"
 TOKENISATION = json.loads((FOLDER / "tokenisation.json").read_text(encoding="utf-8"))
 
-every_fixture = pytest.mark.parametrize(
-    "path", sorted(FOLDER.glob("*.npz")), ids=lambda path: path.name
-)
+every_fixture = pytest.mark.parametrize("path", sorted(FOLDER.glob("*.npz")), ids=lambda path: path.name)
 every_mesh = pytest.mark.parametrize("devices", [1, 4])
 
 
@@ -44,13 +42,9 @@ class Original:
         self.shapes = self.trainer.shapes()
         self.rows = self.settings["batch_size"]
         pairs = zip(
-            self.golden["inputs"].astype(np.int32),
-            self.golden["targets"].astype(np.int32),
-            strict=True,
+            self.golden["inputs"].astype(np.int32), self.golden["targets"].astype(np.int32), strict=True
         )
-        self.batches = [
-            {"inputs": x, "targets": y, "weight": np.ones(x.shape, np.float32)} for x, y in pairs
-        ]
+        self.batches = [{"inputs": x, "targets": y, "weight": np.ones(x.shape, np.float32)} for x, y in pairs]
 
     def variables(self, prefix):
         return self.importer.convert(self.shapes.variables, below(self.golden, prefix))
@@ -101,9 +95,7 @@ def test_three_updates(path, devices):
         assert_close(sums["grad_norm"], case.golden["train/grad_norms"][index], 1e-5)
         assert_close(schedule(index), case.golden["train/learning_rates"][index], 1e-8)
     for name, expected in flatten(case.variables("trained/")).items():
-        assert_close(
-            flatten(state.variables)[name], expected, 1e-3 if "position" in name else 1e-4, name
-        )
+        assert_close(flatten(state.variables)[name], expected, 1e-3 if "position" in name else 1e-4, name)
 
 
 @every_fixture
@@ -117,9 +109,7 @@ def test_evaluation_at_other_lengths(path, devices, tmp_path):
         config.make_task(case.assets),
     )
     step = case.devices.jit(
-        functools.partial(
-            lambda *arguments: task.loss(*arguments, key=None), case.variables("trained/")
-        )
+        functools.partial(lambda *arguments: task.loss(*arguments, key=None), case.variables("trained/"))
     )
     memory, losses, counts = (
         case.devices.put_rows(task.initial_carry(case.settings["eval"]["batch_size"])),
@@ -141,8 +131,7 @@ def test_evaluation_at_other_lengths(path, devices, tmp_path):
 def test_the_tensors_alone_tell_the_sizes(path, tmp_path):
     case = original(path, 1)
     np.savez(
-        tmp_path / "a.npz",
-        **{name: x for name, x in case.golden.items() if name.startswith("weights/")},
+        tmp_path / "a.npz", **{name: x for name, x in case.golden.items() if name.startswith("weights/")}
     )
     importer = TransformerXLImporter(epath.Path(tmp_path / "a.npz"), None)
     config = configure("text_words", None, SET, importer.hparams)
@@ -213,13 +202,10 @@ def test_tokenisation(corpus, form, tmp_path):
 def test_batching():
     case = TOKENISATION["batching"]
     stream = np.array(case["stream"])
-    rows = Rows(
-        stream, np.asarray, *one_pass(len(stream), case["batch_size"], "original"), case["tgt_len"]
-    )
+    rows = Rows(stream, np.asarray, *one_pass(len(stream), case["batch_size"], "original"), case["tgt_len"])
     segments = [rows.segment(index) for index in range(len(rows))]
     ours = [
-        {name: s[name][:, s["weight"].any(0)].tolist() for name in ("inputs", "targets")}
-        for s in segments
+        {name: s[name][:, s["weight"].any(0)].tolist() for name in ("inputs", "targets")} for s in segments
     ]
     assert ours == case["batches"]
 

@@ -19,9 +19,7 @@ def write(folder, names, samples=800):
 
 
 def spoken(words, speakers, takes=1):
-    return [
-        f"{w}/s{s}_nohash_{t}.wav" for w in words for s in range(speakers) for t in range(takes)
-    ]
+    return [f"{w}/s{s}_nohash_{t}.wav" for w in words for s in range(speakers) for t in range(takes)]
 
 
 def load(folder, hparams="", problem="keywords", hparams_set=None):
@@ -30,9 +28,7 @@ def load(folder, hparams="", problem="keywords", hparams_set=None):
 
 
 def speakers(problem):
-    return {
-        split: {problem.recordings[i].speaker for i in problem.members[split]} for split in SPLITS
-    }
+    return {split: {problem.recordings[i].speaker for i in problem.members[split]} for split in SPLITS}
 
 
 def real_rows(batches, name):
@@ -73,18 +69,14 @@ def test_one_speaker_or_plain_names_are_split_by_clip_and_the_log_says_so(names,
 
 def test_shares_hold_and_unknown_is_balanced_by_word(tmp_path):
     write(tmp_path, spoken("ab", 30) + spoken(["common"], 30, takes=3) + spoken(["rare"], 30))
-    problem = load(
-        tmp_path, "words=[a,b],silence_share=0.1,unknown_share=0.3,reversed_share=0,batch_size=7"
-    )
+    problem = load(tmp_path, "words=[a,b],silence_share=0.1,unknown_share=0.3,reversed_share=0,batch_size=7")
     assert problem.assets["labels"] == ["a", "b", "silence", "unknown"]
     batches = list(problem.train_batches(0)[:100])
     labels, clip = real_rows(batches, "label"), real_rows(batches, "audio")[:, 0]
     np.testing.assert_allclose(np.bincount(labels) / 700, [0.3, 0.3, 0.1, 0.3], atol=0.02)
     assert (clip[labels == 3] > 150).mean() == pytest.approx(0.5, abs=0.01)
     assert set(clip[labels != 2]) <= {
-        index + 1
-        for index in range(180)
-        if problem.recordings[index].speaker in speakers(problem)["train"]
+        index + 1 for index in range(180) if problem.recordings[index].speaker in speakers(problem)["train"]
     }
 
 
@@ -120,23 +112,15 @@ def test_noise_is_disjoint_between_splits_and_every_offset_is_drawn():
     for split in SPLITS:
         background = Background([recording], split, ClipHParams(clip_samples=8), 0)
         seen[split] = {value for _ in range(2000) for value in background.draw(rng).tolist()}
-    assert seen == {
-        "train": set(range(80)),
-        "valid": set(range(80, 90)),
-        "test": set(range(90, 100)),
-    }
+    assert seen == {"train": set(range(80)), "valid": set(range(80, 90)), "test": set(range(90, 100))}
 
 
 def write_arrays(folder):
     np.save(folder / "wav-train.npy", np.arange(1, 7, dtype=np.int16)[:, None].repeat(16_000, 1))
-    rows = [
-        f"{word},s{speaker},{int(speaker == 2)}" for word in ("yes", "cat") for speaker in range(3)
-    ]
+    rows = [f"{word},s{speaker},{int(speaker == 2)}" for word in ("yes", "cat") for speaker in range(3)]
     (folder / "files-train.csv").write_text("\n".join(["label,speaker,is_validation", *rows]))
     np.save(folder / "wav-noise.npy", np.pad(np.full((1, 20_000), 99.0), ((0, 0), (0, 30_000))))
-    (folder / "files-noise.csv").write_text(
-        "label,speaker,is_validation\n_background_noise_,pink,0"
-    )
+    (folder / "files-noise.csv").write_text("label,speaker,is_validation\n_background_noise_,pink,0")
 
 
 def test_arrays_are_read_and_no_window_falls_in_their_padding(tmp_path):
@@ -144,10 +128,7 @@ def test_arrays_are_read_and_no_window_falls_in_their_padding(tmp_path):
     problem = load(tmp_path, hparams_set="keyword_cnn_kaggle")
     assert speakers(problem) == {"train": {"s0", "s1"}, "valid": {"s2"}, "test": set()}
     batch = problem.train_batches(0)[0]
-    heard = {
-        label: set(np.unique(batch["audio"][batch["label"] == label]))
-        for label in set(batch["label"])
-    }
+    heard = {label: set(np.unique(batch["audio"][batch["label"] == label])) for label in set(batch["label"])}
     assert heard == {0: {1, 2}, 10: {99}, 11: {4, 5}}
 
 
@@ -163,3 +144,16 @@ def test_the_fingerprint_follows_the_content_and_not_the_place(clips, tmp_path):
     assert load(copy).fingerprint == load(clips).fingerprint
     write(copy, ["rise/voice000_nohash_0.wav"], samples=16_000)
     assert load(copy).fingerprint != load(clips).fingerprint
+
+
+def test_folders_of_splits_are_not_taken_for_words(tmp_path):
+    write(tmp_path, spoken(["train/a", "train/b", "test/a"], 2))
+    with pytest.raises(UserError, match="a folder for each split"):
+        load(tmp_path)
+
+
+def test_words_cannot_rename_a_runs_labels(clips):
+    with pytest.raises(UserError, match="cannot change"):
+        configure("keywords", hparams="words=[fall]").make_problem(
+            clips, {"labels": ["rise", "silence", "unknown"]}
+        )

@@ -11,8 +11,8 @@ from jaxspeech import UserError
 from jaxspeech.problems.text import corpora, streams
 from jaxspeech.problems.text.segments import Rows, one_pass
 from jaxspeech.text.reading import decode_lines
-from tests.parity.golden import GOLDEN
 from tests.problems.test_keywords import load
+from tests.tiny import BUNDLED
 
 TEXT = "the café is open\n\nthe sea is calm\n" * 10
 
@@ -30,14 +30,10 @@ def test_text_as_people_save_it_gives_the_same_tokens(problem, tmp_path):
     ]
     for index, content in enumerate(forms):
         (tmp_path / str(index)).write_bytes(content)
-    assert (
-        len({load(tmp_path / str(index), problem=problem).fingerprint for index in range(3)}) == 1
-    )
+    assert len({load(tmp_path / str(index), problem=problem).fingerprint for index in range(3)}) == 1
 
 
-def test_the_last_tenth_of_one_file_is_validation_and_its_unseen_tokens_are_counted(
-    tmp_path, capsys
-):
+def test_the_last_tenth_of_one_file_is_validation_and_its_unseen_tokens_are_counted(tmp_path, capsys):
     (tmp_path / "input.txt").write_text("ab" * 48 + "zbz\n")
     problem = load(tmp_path, problem="text_chars")
     assert "".join(tokens(problem, "train")) == "ab" * 45
@@ -99,16 +95,14 @@ def test_a_whole_pass_predicts_every_token_but_the_first_once(size, rows, length
 @pytest.mark.parametrize("batching", ["whole", "original"])
 def test_training_rows_run_on_from_step_to_step(batching, tmp_path):
     (tmp_path / "a").write_text(TEXT, encoding="utf-8")
-    batches = load(
-        tmp_path, f"batch_size=3,tgt_len=10,batching={batching}", "text_words"
-    ).train_batches(0)
+    batches = load(tmp_path, f"batch_size=3,tgt_len=10,batching={batching}", "text_words").train_batches(0)
     np.testing.assert_array_equal(batches[1]["inputs"][:, 0], batches[0]["targets"][:, -1])
     assert batches[3]["weight"].all() == (batching == "whole")
     assert (batches[4]["inputs"] == batches[0]["inputs"]).all() == (batching == "original")
 
 
 def test_a_pickle_serves_alone_but_changed_text_wins_over_it(tmp_path):
-    shutil.copyfile(GOLDEN / "transformer_xl" / "py2_corpus" / "cache.pkl", tmp_path / "cache.pkl")
+    shutil.copyfile(BUNDLED / "transformer_xl" / "py2_corpus" / "cache.pkl", tmp_path / "cache.pkl")
     assert tokens(load(tmp_path, problem="wt103"), "train")[:3] == ["=", "The", "Lighthouse"]
     for name in ("train.txt", "valid.txt"):
         (tmp_path / name).write_text("new text\n")

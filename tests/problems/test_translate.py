@@ -27,10 +27,7 @@ def padded_size(widths, bucket):
     return sum((bucket == b).sum() * widths[bucket == b].max(0).sum() for b in set(bucket))
 
 
-@given(
-    st.lists(st.tuples(st.integers(1, 7), st.integers(1, 7)), min_size=1, max_size=12),
-    st.integers(1, 3),
-)
+@given(st.lists(st.tuples(st.integers(1, 7), st.integers(1, 7)), min_size=1, max_size=12), st.integers(1, 3))
 def test_buckets_have_the_least_padding_of_any_cut(widths, most):
     widths = np.array(widths)
     bucket = choose_buckets(widths, most)
@@ -41,9 +38,7 @@ def test_buckets_have_the_least_padding_of_any_cut(widths, most):
     )
 
 
-@pytest.mark.parametrize(
-    "hparams", ["batching=sorted,batch_size=16", "batch_size=16", "batch_tokens=64"]
-)
+@pytest.mark.parametrize("hparams", ["batching=sorted,batch_size=16", "batch_size=16", "batch_tokens=64"])
 def test_each_epoch_has_every_pair_once_in_a_new_order(hparams, numbers, capsys):
     problem = load(numbers, f"source=de,target=en,length_buckets=3,{WORDS}{hparams}")
     batches, steps = problem.train_batches(0), problem.steps_per_epoch
@@ -62,22 +57,14 @@ def test_each_epoch_has_every_pair_once_in_a_new_order(hparams, numbers, capsys)
         == sorted((*problem.codecs[1].encode(line), 2) for line in problem.references("train")[1])
     )
     assert first != second
-    assert (
-        len({(batches[i]["source"].shape, batches[i]["targets"].shape) for i in range(steps)}) == 3
-    )
-    assert "tokens" not in hparams or all(
-        50 < batches[i]["targets"].size <= 64 for i in range(steps)
-    )
+    assert len({(batches[i]["source"].shape, batches[i]["targets"].shape) for i in range(steps)}) == 3
+    assert "tokens" not in hparams or all(50 < batches[i]["targets"].size <= 64 for i in range(steps))
     assert "in 3 shapes, each compiled once, and " in capsys.readouterr().err
 
 
 def test_files_are_found_by_their_usual_names_or_named_outright(numbers):
     found = load(numbers)
-    assert [len(found.references(split)[0]) for split in ("train", "valid", "test")] == [
-        400,
-        20,
-        20,
-    ]
+    assert [len(found.references(split)[0]) for split in ("train", "valid", "test")] == [400, 20, 20]
     named = load(
         numbers,
         "train_source=train.de,train_target=train.en,valid_source=test2016.de,valid_target=test2016.en",
@@ -86,17 +73,11 @@ def test_files_are_found_by_their_usual_names_or_named_outright(numbers):
 
 
 @pytest.mark.parametrize(
-    ("header", "hparams"),
-    [("", ""), ("source\ttarget\n", ""), ("de\ten\r\n", "source=en,target=de")],
+    ("header", "hparams"), [("", ""), ("source\ttarget\n", ""), ("de\ten\r\n", "source=en,target=de")]
 )
 def test_one_tab_separated_file_has_pairs_held_out(header, hparams, tmp_path, capsys):
     write(
-        tmp_path,
-        {
-            "pairs.tsv": header
-            + "".join(f"s{i % 30}\tt{i % 30}\tcredit\n" for i in range(60))
-            + "\n"
-        },
+        tmp_path, {"pairs.tsv": header + "".join(f"s{i % 30}\tt{i % 30}\tcredit\n" for i in range(60)) + "\n"}
     )
     problem = load(tmp_path / "pairs.tsv", WORDS + hparams)
     train, valid = (problem.references(split)[0] for split in ("train", "valid"))
@@ -109,12 +90,7 @@ def test_dropped_pairs_are_counted_and_max_length_spares_evaluation(tmp_path, ca
     text = "a b\n\na b c d\n" + "a " * 10_000 + "\nb\u2028a\n"
     write(
         tmp_path,
-        {
-            "train.de": text,
-            "train.en": "x\n" * 5,
-            "dev.de": text.encode("utf-16"),
-            "dev.en": "x\r\n" * 5,
-        },
+        {"train.de": text, "train.en": "x\n" * 5, "dev.de": text.encode("utf-16"), "dev.en": "x\r\n" * 5},
     )
     problem = load(tmp_path, WORDS + "source=de,target=en,max_length=3")
     assert problem.train_batches(0)[0]["weight"][:, 0].sum() == 2
@@ -126,7 +102,7 @@ def test_dropped_pairs_are_counted_and_max_length_spares_evaluation(tmp_path, ca
 
 def test_control_tokens_typed_in_the_text_stay_text():
     line = "a <PAD> <GO> <EOS> b"
-    words, subwords = Words.from_counts(count_words([line]), 0), Subwords.train([line], 50)
+    words, subwords = Words.from_counts(count_words([line]), 0), Subwords.train([line, "<> PADGOES"], 50)
     assert words.encode(line) == [4, UNK, UNK, UNK, 5]
     assert min(subwords.encode(line)) > UNK
 

@@ -21,9 +21,7 @@ def test_everything_registered_configures_and_has_the_common_hparams(name):
 def test_a_default_warm_up_shrinks_and_a_chosen_one_does_not():
     assert configure("keywords", train_steps=20).hparams.values()["warmup_steps"] == 2
     assert (
-        configure("keywords", hparams="warmup_steps=15", train_steps=20).hparams.values()[
-            "warmup_steps"
-        ]
+        configure("keywords", hparams="warmup_steps=15", train_steps=20).hparams.values()["warmup_steps"]
         == 15
     )
     with pytest.raises(UserError, match="less than train_steps"):
@@ -31,14 +29,8 @@ def test_a_default_warm_up_shrinks_and_a_chosen_one_does_not():
 
 
 def test_the_preset_beats_the_set_and_overrides_beat_both():
-    values = configure(
-        "speech_commands_35", None, "keyword_cnn_kaggle", "clip_gradients=3"
-    ).hparams.values()
-    assert (len(values["words"]), values["optimizer"], values["clip_gradients"]) == (
-        35,
-        "nesterov",
-        3,
-    )
+    values = configure("speech_commands_35", None, "keyword_cnn_kaggle", "clip_gradients=3").hparams.values()
+    assert (len(values["words"]), values["optimizer"], values["clip_gradients"]) == (35, "nesterov", 3)
 
 
 def test_evaluation_refuses_what_it_would_ignore():
@@ -61,9 +53,7 @@ def test_a_model_that_cannot_learn_the_problem_is_refused():
 @pytest.mark.parametrize("name", SETS)
 def test_every_set_traces_its_step(name):
     workload = WORKLOADS[SETS[name].model]
-    config = configure(
-        workload.problem, None, name, {"n_layer": 1} if "n_layer" in SETS[name].values else {}
-    )
+    config = configure(workload.problem, None, name, {"n_layer": 1} if "n_layer" in SETS[name].values else {})
     values, assets = config.hparams.values(), workload.assets
     if values.get("cutoffs"):
         assets = {**assets, "vocabulary": {"tokens": [""] * (values["cutoffs"][-1] + 1)}}

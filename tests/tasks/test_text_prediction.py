@@ -3,6 +3,7 @@ import math
 
 import pytest
 
+import jaxspeech
 from jaxspeech import UserError
 from tests import tiny
 
@@ -16,8 +17,6 @@ def run(trained):
 
 @pytest.fixture(scope="module")
 def chars(tmp_path_factory, data_dirs):
-    import jaxspeech
-
     hparams = tiny.RECIPES["transformer_xl"].hparams | {"cutoffs": [], "div_val": 1}
     folder = tmp_path_factory.mktemp("chars")
     return jaxspeech.train(
@@ -34,9 +33,7 @@ def test_a_lines_score_depends_on_no_other_line(run):
     together = run.predict(LINES)
     assert [(each.tokens, each.unknown) for each in together] == [(4, 0), (1, 0), (31, 0), (3, 1)]
     alone = run.predict(LINES[::-1], decode_hparams="batch_size=1")[::-1]
-    assert [each.log_prob for each in alone] == pytest.approx(
-        [each.log_prob for each in together], rel=1e-5
-    )
+    assert [each.log_prob for each in alone] == pytest.approx([each.log_prob for each in together], rel=1e-5)
 
 
 def test_a_lines_score_is_what_evaluation_gives_it(run, tmp_path):

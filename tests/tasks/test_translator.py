@@ -9,9 +9,9 @@ import sacrebleu
 import jaxspeech
 from jaxspeech import UserError
 from tests import tiny
-from tests.parity.golden import GOLDEN
+from tests.tiny import BUNDLED
 
-CORPUS = GOLDEN / "seq2seq" / "checkpoint"
+CORPUS = BUNDLED / "seq2seq" / "checkpoint"
 LINES = (CORPUS / "train.de").read_text(encoding="utf-8").splitlines()[:40]
 
 
@@ -20,7 +20,7 @@ def run(tmp_path_factory):
     """A model that translates digits, mostly well."""
     folder = tmp_path_factory.mktemp("digits")
     jaxspeech.import_run(
-        format="seq2seq", source=CORPUS, output_dir=folder, hparams="source=de,target=en"
+        format="seq2seq", source=CORPUS / "model-39", output_dir=folder, hparams="source=de,target=en"
     )
     return jaxspeech.load(folder, mesh=tiny.one_device())
 
@@ -41,14 +41,7 @@ def test_lines_out_equal_lines_in(run, cli, tmp_path):
         encoding="utf-8",
     )
     done = cli("predict", f"--run={run.path}", tmp_path / "in")
-    assert done.out.split("\n")[:4] + done.out.split("\n")[5:] == [
-        "three nine",
-        "",
-        "",
-        "",
-        "three nine",
-        "",
-    ]
+    assert done.out.split("\n")[:4] + done.out.split("\n")[5:] == ["three nine", "", "", "", "three nine", ""]
     assert done.status == 2
     assert "line 3 has 10000 tokens" in done.err
 
@@ -88,16 +81,13 @@ def test_n_best_lists_have_scores_and_attention(run, cli, tmp_path):
     scores, best = [each["score"] for each in result["n_best"]], result["n_best"][0]
     assert len({each["text"] for each in result["n_best"]}) == 3
     assert (scores, best["text"]) == (sorted(scores, reverse=True), result["text"])
-    np.testing.assert_allclose(
-        np.sum(best["attention"], axis=1), np.ones(len(best["tokens"])), atol=1e-5
-    )
+    np.testing.assert_allclose(np.sum(best["attention"], axis=1), np.ones(len(best["tokens"])), atol=1e-5)
 
 
 def test_unknown_words_are_replaced_by_the_most_attended_source_word(run):
     options = {"unk_reward": 30, "beam_size": 20, "attention": True, "max_steps": 3}
     (plain,), (replaced,) = (
-        run.predict("Möwe drei", decode_hparams=options | {"replace_unk": on})
-        for on in (False, True)
+        run.predict("Möwe drei", decode_hparams=options | {"replace_unk": on}) for on in (False, True)
     )
     assert plain.text == "<UNK> <UNK> <UNK>"
     assert replaced.text.split() == [
@@ -107,14 +97,10 @@ def test_unknown_words_are_replaced_by_the_most_attended_source_word(run):
 
 def test_an_ensemble_averages_log_probabilities(run, trained, tmp_path):
     jaxspeech.import_run(
-        format="seq2seq", source=CORPUS, output_dir=tmp_path, hparams="source=de,target=en"
+        format="seq2seq", source=CORPUS / "model-39", output_dir=tmp_path, hparams="source=de,target=en"
     )
     jaxspeech.train(
-        problem="translate",
-        data_dir=CORPUS,
-        output_dir=tmp_path,
-        train_steps=2,
-        mesh=tiny.one_device(),
+        problem="translate", data_dir=CORPUS, output_dir=tmp_path, train_steps=2, mesh=tiny.one_device()
     )
     further = jaxspeech.load(tmp_path, step=2, mesh=tiny.one_device())
     first, second, both = (
@@ -129,9 +115,7 @@ def test_an_ensemble_averages_log_probabilities(run, trained, tmp_path):
 
 
 def test_bleu_is_sacrebleus_on_the_printed_translations(run, cli, numbers):
-    scores = json.loads(
-        cli("evaluate", f"--run={run.path}", f"--data_dir={numbers}", "--split=test").out
-    )
+    scores = json.loads(cli("evaluate", f"--run={run.path}", f"--data_dir={numbers}", "--split=test").out)
     printed = cli("predict", f"--run={run.path}", numbers / "test2016.de").out.splitlines()
     references = [(numbers / "test2016.en").read_text().splitlines()]
     assert 0 < scores["bleu"] == sacrebleu.corpus_bleu(printed, references).score

@@ -10,7 +10,7 @@ from etils import epath
 
 from jaxspeech import UserError
 from jaxspeech.text import corpus_pickle
-from tests.parity.golden import GOLDEN
+from tests.tiny import BUNDLED
 
 
 def write_pickle(path, tokens, stream, dataset="wt2"):
@@ -22,9 +22,7 @@ def write_pickle(path, tokens, stream, dataset="wt2"):
             patch.setitem(sys.modules, module, types.SimpleNamespace(**{name: kind}))
             made.append(kind())
         vars(made[1]).update(idx2sym=tokens)
-        vars(made[0]).update(
-            vocab=made[1], dataset=dataset, train=stream, valid=stream, test=stream
-        )
+        vars(made[0]).update(vocab=made[1], dataset=dataset, train=stream, valid=stream, test=stream)
         path.write_bytes(pickle.dumps(made[0], protocol=2))
 
 
@@ -47,7 +45,7 @@ def test_any_other_class_is_named_and_not_run(tmp_path):
 
 def test_damage_gives_a_usable_corpus_or_a_user_error(tmp_path):
     intact, rng, path = (
-        (GOLDEN / "transformer_xl" / "py2_corpus" / "cache.pkl").read_bytes(),
+        (BUNDLED / "transformer_xl" / "py2_corpus" / "cache.pkl").read_bytes(),
         np.random.default_rng(0),
         epath.Path(tmp_path / "a"),
     )

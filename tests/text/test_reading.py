@@ -25,8 +25,7 @@ def test_text_as_people_save_it(content, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "content",
-    ["one\ncafé\n".encode("latin-1"), b"one\nt\0w\0o\0", "one\ntwo".encode("utf-16")[:-1]],
+    "content", ["one\ncafé\n".encode("latin-1"), b"one\nt\0w\0o\0", "one\ntwo".encode("utf-16")[:-1]]
 )
 def test_undecodable_bytes_are_refused_with_their_line(content, tmp_path):
     (tmp_path / "a").write_bytes(content)

@@ -19,9 +19,7 @@ from tests import tiny
 pytestmark = pytest.mark.parametrize("model", tiny.RECIPES)
 
 
-def test_eight_devices_with_several_steps_a_dispatch_give_the_losses_of_one(
-    model, train, trained, tmp_path
-):
+def test_eight_devices_with_several_steps_a_dispatch_give_the_losses_of_one(model, train, trained, tmp_path):
     run = train(model, tmp_path, {"log_every": 4, "steps_per_dispatch": 3}, mesh=None)
     one = train(model, tmp_path / "one", {"log_every": 4})
     for split in ("train", "valid"):
@@ -39,26 +37,15 @@ def test_a_run_resumes_on_another_mesh(model, train, trained, tmp_path, capsys):
 
 def test_a_killed_run_ends_bit_identical_to_an_undisturbed_one(model, data_dirs, tmp_path):
     def start(name):
-        command = [
-            sys.executable,
-            "-m",
-            "jaxspeech",
-            "train",
-            *tiny.RECIPES[model].flags,
-            "--train_steps=60",
-        ]
+        command = [sys.executable, "-m", "jaxspeech", "train", *tiny.RECIPES[model].flags, "--train_steps=60"]
         command += [f"--data_dir={data_dirs[model]}", f"--output_dir={tmp_path / name}"]
         environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "compiled")}
         root = pathlib.Path(jaxspeech.__file__).parents[1]
-        return subprocess.Popen(
-            command, stderr=subprocess.PIPE, text=True, cwd=root, env=environment
-        )
+        return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, cwd=root, env=environment)
 
     assert "finished at step 60" in start("whole").communicate()[1]
     with start("killed") as killed:
-        while (
-            killed.poll() is None and not Checkpoints(tmp_path / "killed" / "checkpoints").steps()
-        ):
+        while killed.poll() is None and not Checkpoints(tmp_path / "killed" / "checkpoints").steps():
             time.sleep(0.01)
         killed.kill()
     assert killed.returncode == -signal.SIGKILL
@@ -75,18 +62,12 @@ def test_a_killed_run_ends_bit_identical_to_an_undisturbed_one(model, data_dirs,
         )
 
 
-def test_a_moved_run_with_an_awkward_name_evaluates_as_in_training(
-    model, trained, tmp_path, monkeypatch
-):
+def test_a_moved_run_with_an_awkward_name_evaluates_as_in_training(model, trained, tmp_path, monkeypatch):
     shutil.copytree(trained(model).path, tmp_path / "a [1]" / "é b")
     monkeypatch.chdir(tmp_path)
     scores = jaxspeech.load("a [1]/é b", step="latest").evaluate()
     last = trained(model).history()[-1]
-    assert (scores["step"], scores["split"], scores["examples"]) == (
-        tiny.STEPS,
-        "valid",
-        last["examples"],
-    )
+    assert (scores["step"], scores["split"], scores["examples"]) == (tiny.STEPS, "valid", last["examples"])
     assert scores["loss"] == pytest.approx(last["loss"], rel=1e-5)
     assert scores["protocol"].startswith(tiny.RECIPES[model].problem)
 

@@ -59,9 +59,7 @@ def flip(path):
 @pytest.mark.parametrize(
     "damage", [flip, lambda path: path.write_bytes(path.read_bytes()[:100]), pathlib.Path.unlink]
 )
-def test_a_damaged_checkpoint_is_detected_kept_and_fallen_back_from(
-    damage, train, trained, folder, capsys
-):
+def test_a_damaged_checkpoint_is_detected_kept_and_fallen_back_from(damage, train, trained, folder, capsys):
     damage(folder / "checkpoints" / "8" / "arrays" / "variables.params.block_1.kernel" / "0.0.0.0")
     with pytest.raises(UserError, match="damaged"):
         jaxspeech.load(folder, step=8)
@@ -79,11 +77,7 @@ def test_a_loss_that_is_not_finite_stops_before_a_checkpoint(train, tmp_path):
 
 def test_a_failed_save_stops_the_run(train, tmp_path):
     with pytest.raises(TrainingError, match="cannot save a checkpoint"):
-        train(
-            MODEL,
-            tmp_path,
-            on_metrics=lambda row: (tmp_path / "checkpoints").write_text("in the way"),
-        )
+        train(MODEL, tmp_path, on_metrics=lambda row: (tmp_path / "checkpoints").write_text("in the way"))
 
 
 def test_two_trainers_cannot_share_a_folder(train, folder):

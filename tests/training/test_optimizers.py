@@ -15,12 +15,7 @@ from jaxspeech.training.optimizers import OptimizerHParams, make_optimizer, make
 )
 def test_schedules_warm_up_and_then_decay(schedule, rates):
     hparams = OptimizerHParams(
-        schedule=schedule,
-        learning_rate=2,
-        warmup_steps=10,
-        min_lr_ratio=0.1,
-        decay_rate=0.5,
-        decay_steps=50,
+        schedule=schedule, learning_rate=2, warmup_steps=10, min_lr_ratio=0.1, decay_rate=0.5, decay_steps=50
     )
     np.testing.assert_allclose(
         [make_schedule(hparams, 110)(step) for step in (0, 5, 10, 60, 110)], rates, rtol=1e-5
@@ -28,20 +23,14 @@ def test_schedules_warm_up_and_then_decay(schedule, rates):
 
 
 def test_weight_decay_spares_biases():
-    optimizer = make_optimizer(
-        OptimizerHParams(weight_decay=0.1, learning_rate=1, warmup_steps=0), 10
-    )
+    optimizer = make_optimizer(OptimizerHParams(weight_decay=0.1, learning_rate=1, warmup_steps=0), 10)
     params = {"bias": np.ones(1), "kernel": np.ones((1, 1))}
-    updates, _ = optimizer.update(
-        {name: 0 * x for name, x in params.items()}, optimizer.init(params), params
-    )
+    updates, _ = optimizer.update({name: 0 * x for name, x in params.items()}, optimizer.init(params), params)
     assert (updates["bias"].item(), updates["kernel"].item()) == (0, pytest.approx(-0.1))
 
 
 def test_muon_evens_out_a_kernels_singular_values_and_leaves_tables_to_adam():
-    optimizer = make_optimizer(
-        OptimizerHParams(optimizer="muon", learning_rate=1, warmup_steps=0), 10
-    )
+    optimizer = make_optimizer(OptimizerHParams(optimizer="muon", learning_rate=1, warmup_steps=0), 10)
     gradient = np.random.default_rng(0).standard_normal((25, 6), np.float32) * np.float32(
         [[1, 1, 3, 3, 10, 30]]
     )

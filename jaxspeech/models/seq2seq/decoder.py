@@ -28,7 +28,7 @@ class Source(NamedTuple):
 
 
 class DecoderState(NamedTuple):
-    """It may have several rows for each sentence, as a beam does. Without attention the context has no width."""
+    """A beam has several rows for each sentence. Without attention the context has no width."""
 
     layers: tuple[State, ...]
     context: Float[Array, "N D"]
@@ -47,30 +47,25 @@ class Decoder(nn.Module):
             for j, units in enumerate(widths)
         ]
         self.drop = Dropout(hparams.dropout)
-        self.start_context = (
-            self.param("start_context", zeros, (depth,)) if attends else jnp.zeros(0)
-        )
+        self.start_context = self.param("start_context", zeros, (depth,)) if attends else jnp.zeros(0)
         self.key = Linear(depth, kernel_init) if hparams.attention == "regular" else None
         self.score = self.param("score", kernel_init, (depth, 1))[:, 0] if self.key else None
         projects = hparams.attention == "regular" or (attends and widths[-1] != depth)
-        self.query_kernel = (
-            self.param("query_kernel", kernel_init, (widths[-1], depth)) if projects else None
-        )
+        self.query_kernel = self.param("query_kernel", kernel_init, (widths[-1], depth)) if projects else None
         self.query_bias = self.param("query_bias", zeros, (depth,)) if projects else None
 
     @nn.compact
     def start(
         self, memory: Float[Array, "B S D"], real: Float[Array, "B S"], finals: list[State]
     ) -> tuple[Source, DecoderState]:
-        """A deeper encoder gives the final states of its top layers; a shallower one feeds the bottom layers."""
+        """A deeper encoder gives its top layers' final states; a shallower one feeds the bottom layers."""
         rows, widths, layers = len(memory), self.hparams.decoder_widths, []
         paired = finals[-len(widths) :]
         for j, units in enumerate(widths):
             names = f"start_hidden_{j}", f"start_cell_{j}"
             if j >= len(paired):
                 parts = [
-                    jnp.tile(self.param(name, nn.initializers.zeros, (units,)), (rows, 1))
-                    for name in names
+                    jnp.tile(self.param(name, nn.initializers.zeros, (units,)), (rows, 1)) for name in names
                 ]
             elif paired[j].h.shape[-1] != units:
                 parts = [
@@ -89,9 +84,7 @@ class Decoder(nn.Module):
         """Every step's `[h; context]`, given the true previous tokens."""
         rows, steps, _ = embedded.shape
         between = self.hparams.decoder_widths[:-1] if train and self.hparams.dropout else []
-        masks = [
-            self.drop(jnp.ones((rows, steps, units)), train).swapaxes(0, 1) for units in between
-        ]
+        masks = [self.drop(jnp.ones((rows, steps, units)), train).swapaxes(0, 1) for units in between]
         xs = self.layers[0].project(embedded.swapaxes(0, 1)), masks
         _, (outputs, _) = recurrence.scan(
             functools.partial(_step, self.hparams), *self._weights(source), state, xs
@@ -119,19 +112,12 @@ class Decoder(nn.Module):
 
 
 def _step(
-    hparams: Seq2SeqHParams,
-    multiply: recurrence.Multiply,
-    constants: Any,
-    state: DecoderState,
-    now: Any,
+    hparams: Seq2SeqHParams, multiply: recurrence.Multiply, constants: Any, state: DecoderState, now: Any
 ) -> tuple[DecoderState, tuple[Array, Array]]:
     (source, biases, query_bias, score), (projected, masks) = constants, now
     bottom = state.layers[0]
     layers = [
-        cell(
-            projected + multiply("recurrent_0", jnp.concatenate([bottom.h, state.context], -1)),
-            bottom.c,
-        )
+        cell(projected + multiply("recurrent_0", jnp.concatenate([bottom.h, state.context], -1)), bottom.c)
     ]
     for j, (h, c) in enumerate(state.layers[1:], 1):
         below = layers[-1].h * masks[j - 1] if masks else layers[-1].h

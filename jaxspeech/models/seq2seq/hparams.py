@@ -23,9 +23,7 @@ class Seq2SeqHParams(Group):
     )
     decoder_num_layers: int = hparam(2, "Decoder layers.", least=1)
     decoder_cell_num_units: int = hparam(512, "Units in each.", least=1)
-    decoder_units: tuple[int, ...] = hparam(
-        (), "In place of those two, each layer's units.", least=1
-    )
+    decoder_units: tuple[int, ...] = hparam((), "In place of those two, each layer's units.", least=1)
     encoder_embedding_size: int = hparam(256, "Width of the source embedding.", least=1)
     decoder_embedding_size: int = hparam(512, "Width of the target embedding.", least=1)
     decoder_softmax_size: int | None = hparam(
@@ -45,20 +43,15 @@ class Seq2SeqHParams(Group):
     )
 
     def validate(self) -> None:
-        if (
-            self.use_bidirectional_encoder
-            and not self.encoder_units
-            and self.encoder_cell_num_units % 2
-        ):
+        if self.use_bidirectional_encoder and not self.encoder_units and self.encoder_cell_num_units % 2:
             raise UserError(
-                f"a bidirectional encoder halves encoder_cell_num_units, so {self.encoder_cell_num_units} must be even"
+                "a bidirectional encoder halves encoder_cell_num_units, "
+                f"so {self.encoder_cell_num_units} must be even"
             )
-        if self.tie_embeddings and self.decoder_softmax_size not in (
-            None,
-            self.decoder_embedding_size,
-        ):
+        if self.tie_embeddings and self.decoder_softmax_size not in (None, self.decoder_embedding_size):
             raise UserError(
-                "with tie_embeddings the bottleneck is decoder_embedding_size wide; leave decoder_softmax_size unset"
+                "with tie_embeddings the bottleneck is decoder_embedding_size wide; "
+                "leave decoder_softmax_size unset"
             )
 
     @property
@@ -66,10 +59,7 @@ class Seq2SeqHParams(Group):
         """Each layer's output width, both directions together."""
         if not self.encoder_units:
             return [self.encoder_cell_num_units] * self.encoder_num_layers
-        return [
-            self.encoder_units[0] * (1 + self.use_bidirectional_encoder),
-            *self.encoder_units[1:],
-        ]
+        return [self.encoder_units[0] * (1 + self.use_bidirectional_encoder), *self.encoder_units[1:]]
 
     @property
     def decoder_widths(self) -> list[int]:

@@ -40,12 +40,9 @@ class Lstm(nn.Module):
     def setup(self) -> None:
         gates = 4 * self.units
         self.input_kernel = self.param("input_kernel", kernel_init, (self.inputs, gates))
-        self.recurrent_kernel = self.param(
-            "recurrent_kernel", kernel_init, (self.units + self.fed, gates)
-        )
+        self.recurrent_kernel = self.param("recurrent_kernel", kernel_init, (self.units + self.fed, gates))
         opened = self.param(
-            "input_bias",
-            lambda _: jnp.repeat(jnp.array([0.0, self.forget_bias, 0.0, 0.0]), self.units),
+            "input_bias", lambda _: jnp.repeat(jnp.array([0.0, self.forget_bias, 0.0, 0.0]), self.units)
         )
         self.bias = opened + self.param("recurrent_bias", nn.initializers.zeros, (gates,))
 
@@ -56,7 +53,7 @@ class Lstm(nn.Module):
     def __call__(
         self, x: Float[Array, "T B E"], real: Float[Array, "T B"]
     ) -> tuple[Float[Array, "T B H"], State]:
-        """Reads from zeros. Where `real` is 0 the state passes through, so the last is the last real step's."""
+        """Starts from zeros. Where `real` is 0, the state passes through unchanged."""
         zeros = jnp.zeros((x.shape[1], self.units))
         kernels = {"recurrent": self.recurrent_kernel}
         final, outputs = recurrence.scan(
@@ -65,9 +62,7 @@ class Lstm(nn.Module):
         return outputs, final
 
 
-def _masked_step(
-    multiply: recurrence.Multiply, _: None, state: State, now: Any
-) -> tuple[State, Array]:
+def _masked_step(multiply: recurrence.Multiply, _: None, state: State, now: Any) -> tuple[State, Array]:
     projected, real = now
     new = cell(projected + multiply("recurrent", state.h), state.c)
     state = jax.tree.map(lambda a, b: jnp.where(real[:, None] > 0, a, b), new, state)

@@ -38,9 +38,7 @@ class Encoder(nn.Module):
                 # Reversed, the padding comes first, and leaves the state at zero.
                 flipped, last = backward(inputs[::-1], real[::-1])
                 outputs, final = jax.tree.map(
-                    lambda *both: jnp.concatenate(both, -1),
-                    forward(inputs, real),
-                    (flipped[::-1], last),
+                    lambda *both: jnp.concatenate(both, -1), forward(inputs, real), (flipped[::-1], last)
                 )
             else:
                 outputs, final = Lstm(x.shape[-1], width, hparams.forget_bias, name=f"layers_{k}")(
@@ -66,14 +64,8 @@ class Seq2Seq(nn.Module):
         self.target_embedding = self._table(
             "target_embedding", self.target_size, hparams.decoder_embedding_size
         )
-        self.encoder, self.decoder, self.drop = (
-            Encoder(hparams),
-            Decoder(hparams),
-            Dropout(hparams.dropout),
-        )
-        self.bottleneck = (
-            Linear(hparams.bottleneck, kernel_init) if hparams.bottleneck else lambda u: u
-        )
+        self.encoder, self.decoder, self.drop = (Encoder(hparams), Decoder(hparams), Dropout(hparams.dropout))
+        self.bottleneck = Linear(hparams.bottleneck, kernel_init) if hparams.bottleneck else lambda u: u
         width = hparams.bottleneck or hparams.decoder_widths[-1] + hparams.encoder_widths[-1] * (
             hparams.attention != "none"
         )
@@ -142,6 +134,4 @@ class Seq2Seq(nn.Module):
         )
 
     def _look_up(self, table: Float[Array, "V E"], ids: Int[Array, "..."]) -> Float[Array, "... E"]:
-        return jnp.asarray(table)[ids] * (
-            table.shape[1] ** 0.5 if self.hparams.scale_embeddings else 1
-        )
+        return jnp.asarray(table)[ids] * (table.shape[1] ** 0.5 if self.hparams.scale_embeddings else 1)

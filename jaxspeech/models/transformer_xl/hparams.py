@@ -9,6 +9,8 @@ import jax
 from jaxspeech.errors import UserError
 from jaxspeech.hparams import Group, hparam, spell
 
+_USUAL_CUTOFFS = (2000, 10_000, 50_000)
+
 
 @dataclasses.dataclass(frozen=True)
 class TransformerXLHParams(Group):
@@ -23,9 +25,7 @@ class TransformerXLHParams(Group):
     dropout: float = hparam(0.1, "Dropout rate.", least=0, below=1)
     dropatt: float = hparam(0.1, "Dropout rate of the attention probabilities.", least=0, below=1)
     untie_r: bool = hparam(False, "Give each layer its own query biases.")
-    pre_norm: bool = hparam(
-        False, "Normalise before each branch and at the end, not after each residual."
-    )
+    pre_norm: bool = hparam(False, "Normalise before each branch and at the end, not after each residual.")
 
     mem_len: int = hparam(70, "Positions of memory.", least=0)
     same_length: bool = hparam(False, "Let every query see exactly `mem_len` earlier positions.")
@@ -37,12 +37,10 @@ class TransformerXLHParams(Group):
     eval_same_length: bool | None = hparam(None, "`same_length` in evaluation.")
     eval_clamp_len: int | None = hparam(None, "`clamp_len` in evaluation.")
 
-    cutoffs: tuple[int, ...] = hparam(
-        (), "First id of each tail cluster of the adaptive softmax.", least=1
+    cutoffs: tuple[int, ...] | None = hparam(
+        (), "First id of each tail cluster of the adaptive softmax; `none` to suit the vocabulary.", least=1
     )
-    div_val: int = hparam(
-        1, "Each cluster's embedding is this many times narrower than the last.", least=1
-    )
+    div_val: int = hparam(1, "Each cluster's embedding is this many times narrower than the last.", least=1)
     tie_weight: bool = hparam(True, "Use the embedding tables in the softmax too.")
     proj_share_all_but_first: bool = hparam(
         False, "Tail clusters use the embedding's projections in the softmax."
@@ -63,21 +61,29 @@ class TransformerXLHParams(Group):
             raise UserError(
                 f"d_model={self.d_model} must be even: half of a position is sines, and half cosines"
             )
-        if list(self.cutoffs) != sorted(set(self.cutoffs)):
+        if self.cutoffs and list(self.cutoffs) != sorted(set(self.cutoffs)):
             raise UserError(f"cutoffs={spell(self.cutoffs)} must rise")
         if self.div_val > 1 and not self.cutoffs:
             raise UserError(f"div_val={self.div_val} needs cutoffs, as in cutoffs=[2000,10000]")
-        if self.widths[-1] == 0:
+        if self.width(len(self.cutoffs or ())) == 0:
             raise UserError(
                 f"div_val={self.div_val} leaves the last cluster no width; lower it, or raise d_embed"
             )
 
-    @property
-    def widths(self) -> list[int]:
-        """Each cluster's embedding width."""
-        return [
-            (self.d_embed or self.d_model) // self.div_val**i for i in range(len(self.cutoffs) + 1)
-        ]
+    def bounds(self, n_token: int) -> tuple[int, ...]:
+        """Cluster i has the ids from `bounds[i]` up to `bounds[i + 1]`."""
+        if self.cutoffs is None:
+            return (0, *(cutoff for cutoff in _USUAL_CUTOFFS if 2 * cutoff <= n_token), n_token)
+        if self.cutoffs and self.cutoffs[-1] >= n_token:
+            raise UserError(
+                f"cutoffs={spell(self.cutoffs)} reach beyond the vocabulary of {n_token} tokens; "
+                "give smaller ones, or cutoffs=[] for a full softmax"
+            )
+        return (0, *self.cutoffs, n_token)
+
+    def width(self, cluster: int) -> int:
+        """The width of a cluster's embedding."""
+        return (self.d_embed or self.d_model) // self.div_val**cluster
 
     def initializer(self, *, projection: bool = False) -> nn.initializers.Initializer:
         if self.init == "normal":

@@ -26,9 +26,7 @@ class Memory:
     def visible(self, queries: int, *, same_length: bool) -> Bool[Array, "B T M+T"]:
         keys = jnp.arange(self.size + queries)[None]
         distance = self.size + jnp.arange(queries)[:, None] - keys
-        in_reach = (distance >= 0) & (
-            distance <= (self.size if same_length else self.size + queries)
-        )
+        in_reach = (distance >= 0) & (distance <= (self.size if same_length else self.size + queries))
         return in_reach[None] & (keys >= self.size - self.length[:, None])[:, None]
 
     def advance(self, inputs: list[Float[Array, "B T D"]], counts: Int[Array, "B"]) -> Memory:

@@ -15,7 +15,7 @@ from jaxspeech.batches import round_up
 from jaxspeech.models.transformer_xl.hparams import TransformerXLHParams
 from jaxspeech.models.transformer_xl.memory import Cache, Memory
 from jaxspeech.models.transformer_xl.vocabulary import AdaptiveVocabulary
-from jaxspeech.ops.attention import attend, relative_shift
+from jaxspeech.ops.attention import Operands, attend, relative_attention
 from jaxspeech.ops.dropout import Dropout
 from jaxspeech.ops.linear import Linear
 
@@ -29,9 +29,7 @@ def sinusoid(distances: Int[np.ndarray, "S"], hparams: TransformerXLHParams) -> 
     """Sines in the first half, and cosines in the second."""
     if hparams.clamp_len > 0:
         distances = np.minimum(distances, hparams.clamp_len)
-    angles = (
-        distances[:, None] * 10_000.0 ** -(np.arange(0, hparams.d_model, 2) / hparams.d_model)[None]
-    )
+    angles = distances[:, None] * 10_000.0 ** -(np.arange(0, hparams.d_model, 2) / hparams.d_model)[None]
     return jnp.asarray(np.concatenate([np.sin(angles), np.cos(angles)], axis=-1), jnp.float32)
 
 
@@ -60,22 +58,11 @@ class Attention(nn.Module):
         """The result, and what the memory keeps of this segment."""
         # Projected on its own, the memory needs no input gradient.
         keys, values = (
-            self.heads(jnp.concatenate([part(memory), part(x)], axis=1))
-            for part in (self.key, self.value)
+            self.heads(jnp.concatenate([part(memory), part(x)], axis=1)) for part in (self.key, self.value)
         )
-        query, by_distance = self._queries(x, biases, self.project_positions(positions))
+        operands = Operands(*self._queries(x, biases), keys, values, self.project_positions(positions))
         key = self.make_rng("dropout") if train else None
-        return self._join(
-            attend(
-                query,
-                keys,
-                values,
-                relative_shift(by_distance),
-                visible,
-                rate=self.hparams.dropatt,
-                key=key,
-            )
-        ), x
+        return self._join(relative_attention(operands, visible, self.hparams.dropatt, key)), x
 
     def cached(
         self,
@@ -97,10 +84,9 @@ class Attention(nn.Module):
         distance = times[:, None] - slots[None]
         known = (slots[None] >= cache.start[:, None])[:, None] | attend_zeros
         visible = ((distance >= 0) & (distance <= cache.context))[None] & known
-        query, by_distance = self._queries(x, biases, cache.positions[layer])
-        scores = jnp.take_along_axis(
-            by_distance, jnp.clip(distance, 0, cache.context)[None, None], axis=-1
-        )
+        query, position_query = self._queries(x, biases)
+        by_distance = jnp.einsum("bhtd,hsd->bhts", position_query, cache.positions[layer])
+        scores = jnp.take_along_axis(by_distance, jnp.clip(distance, 0, cache.context)[None, None], axis=-1)
         return self._join(attend(query, keys, values, scores, visible)), (keys, values)
 
     def project_positions(self, positions: Float[Array, "S D"]) -> Float[Array, "H S d"]:
@@ -109,11 +95,9 @@ class Attention(nn.Module):
     def heads(self, x: Float[Array, "... S H*d"]) -> Float[Array, "... H S d"]:
         return x.reshape(*x.shape[:-1], self.hparams.n_head, self.hparams.d_head).swapaxes(-2, -3)
 
-    def _queries(
-        self, x: Array, biases: Array, positions: Array
-    ) -> tuple[Float[Array, "B H T d"], Float[Array, "B H T S"]]:
+    def _queries(self, x: Array, biases: Array) -> tuple[Float[Array, "B H T d"], Float[Array, "B H T d"]]:
         query, (u, v) = self.heads(self.query(x)), biases[:, None, :, None]
-        return query + u, jnp.einsum("bhtd,hsd->bhts", query + v, positions)
+        return query + u, query + v
 
     def _join(self, heads: Float[Array, "B H T d"]) -> Float[Array, "B T D"]:
         rows, _, length, _ = heads.shape
@@ -158,16 +142,11 @@ class TransformerXL(nn.Module):
 
     def setup(self) -> None:
         hparams = self.hparams
-        self.vocabulary, self.drop = (
-            AdaptiveVocabulary(hparams, self.n_token),
-            Dropout(hparams.dropout),
-        )
+        self.vocabulary, self.drop = (AdaptiveVocabulary(hparams, self.n_token), Dropout(hparams.dropout))
         self.layers = [Layer(hparams) for _ in range(hparams.n_layer)]
         shape = (hparams.n_layer,) * hparams.untie_r + (hparams.n_head, hparams.d_head)
         u, v = (self.param(name, hparams.initializer(), shape) for name in ("r_w_bias", "r_r_bias"))
-        self.biases = jnp.broadcast_to(
-            jnp.stack([u, v], axis=-3), (hparams.n_layer, 2, *shape[-2:])
-        )
+        self.biases = jnp.broadcast_to(jnp.stack([u, v], axis=-3), (hparams.n_layer, 2, *shape[-2:]))
         self.final_norm = LayerNorm() if hparams.pre_norm else lambda h: h
 
     def __call__(
@@ -185,12 +164,7 @@ class TransformerXL(nn.Module):
         h, inputs = self.drop(self.vocabulary.embed(tokens), train), []
         for layer, biases, past in zip(self.layers, self.biases, memory.layers, strict=True):
             attention = functools.partial(
-                layer.attention,
-                biases=biases,
-                memory=past,
-                positions=positions,
-                visible=visible,
-                train=train,
+                layer.attention, biases=biases, memory=past, positions=positions, visible=visible, train=train
             )
             h, kept = layer(h, attention, train)
             inputs.append(kept)
@@ -208,9 +182,7 @@ class TransformerXL(nn.Module):
     @nn.nowrap
     def initial_memory(self, rows: int) -> Memory:
         hparams = self.hparams
-        layers = tuple(
-            jnp.zeros((rows, hparams.mem_len, hparams.d_model)) for _ in range(hparams.n_layer)
-        )
+        layers = tuple(jnp.zeros((rows, hparams.mem_len, hparams.d_model)) for _ in range(hparams.n_layer))
         return Memory(layers, jnp.full(rows, hparams.mem_len * hparams.zero_memory, jnp.int32))
 
     def initial_cache(self, start: Int[Array, "B"], context: int, chunk: int) -> Cache:
@@ -224,19 +196,13 @@ class TransformerXL(nn.Module):
         projected = tuple(layer.attention.project_positions(positions) for layer in self.layers)
         return Cache(keys, values, projected, jnp.zeros((), jnp.int32), start)
 
-    def extend(
-        self, tokens: Int[Array, "B T"], cache: Cache
-    ) -> tuple[Float[Array, "B T D"], Cache]:
-        """Equals `__call__` with `same_length` and a memory of `cache.context`, but projects nothing twice."""
+    def extend(self, tokens: Int[Array, "B T"], cache: Cache) -> tuple[Float[Array, "B T D"], Cache]:
+        """`__call__` with `same_length` and a memory of `cache.context`, projecting nothing twice."""
         attend_zeros = self.hparams.zero_memory and self.hparams.mem_len > 0
         h, rings = self.vocabulary.embed(tokens), []
         for index, (layer, biases) in enumerate(zip(self.layers, self.biases, strict=True)):
             attention = functools.partial(
-                layer.attention.cached,
-                biases=biases,
-                cache=cache,
-                layer=index,
-                attend_zeros=attend_zeros,
+                layer.attention.cached, biases=biases, cache=cache, layer=index, attend_zeros=attend_zeros
             )
             h, ring = layer(h, attention, False)
             rings.append(ring)

@@ -12,8 +12,6 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxspeech.errors import UserError
-from jaxspeech.hparams import spell
 from jaxspeech.models.transformer_xl.hparams import TransformerXLHParams
 from jaxspeech.ops.linear import linear
 from jaxspeech.ops.softmax_loss import softmax_loss
@@ -30,27 +28,18 @@ class AdaptiveVocabulary(nn.Module):
 
     def setup(self) -> None:
         hparams, zeros = self.hparams, nn.initializers.zeros
-        if hparams.cutoffs and hparams.cutoffs[-1] >= self.n_token:
-            raise UserError(
-                f"cutoffs={spell(hparams.cutoffs)} reach beyond the vocabulary of {self.n_token} tokens; "
-                "give smaller ones, or cutoffs=[] for a full softmax"
-            )
-        self.bounds = bounds = (0, *hparams.cutoffs, self.n_token)
-        shapes = [(bounds[i + 1] - bounds[i], width) for i, width in enumerate(hparams.widths)]
+        self.bounds = bounds = hparams.bounds(self.n_token)
+        self.cutoffs = bounds[1:-1]
+        shapes = [(bounds[i + 1] - bounds[i], hparams.width(i)) for i in range(len(bounds) - 1)]
 
         def tables(name: str) -> list[Array]:
-            return [
-                self.param(f"{name}_{i}", hparams.initializer(), shape)
-                for i, shape in enumerate(shapes)
-            ]
+            return [self.param(f"{name}_{i}", hparams.initializer(), shape) for i, shape in enumerate(shapes)]
 
         def projection(name: str, i: int) -> Array | None:
-            width = hparams.widths[i]
+            width = hparams.width(i)
             if width == hparams.d_model and not (hparams.div_val > 1 and hparams.proj_same_dim):
                 return None
-            return self.param(
-                f"{name}_{i}", hparams.initializer(projection=True), (width, hparams.d_model)
-            )
+            return self.param(f"{name}_{i}", hparams.initializer(projection=True), (width, hparams.d_model))
 
         self.tables = tables("table")
         self.output_tables = self.tables if hparams.tie_weight else tables("output_table")
@@ -60,24 +49,19 @@ class AdaptiveVocabulary(nn.Module):
         else:
             self.projections = [projection("projection", i) for i in range(len(shapes))]
         shared = [
-            not hparams.cutoffs or (i > 0 and hparams.proj_share_all_but_first)
-            for i in range(len(shapes))
+            not self.cutoffs or (i > 0 and hparams.proj_share_all_but_first) for i in range(len(shapes))
         ]
         self.output_projections = [
             self.projections[i] if shared[i] else projection("output_projection", i)
             for i in range(len(shapes))
         ]
-        if hparams.cutoffs:
-            self.cluster_table = self.param(
-                "cluster_table", zeros, (len(hparams.cutoffs), hparams.widths[0])
-            )
-            self.cluster_bias = self.param("cluster_bias", zeros, (len(hparams.cutoffs),))
+        if self.cutoffs:
+            self.cluster_table = self.param("cluster_table", zeros, (len(self.cutoffs), hparams.width(0)))
+            self.cluster_bias = self.param("cluster_bias", zeros, (len(self.cutoffs),))
 
     def embed(self, tokens: Int[Array, "B T"]) -> Float[Array, "B T D"]:
         x = jnp.zeros((*tokens.shape, self.hparams.d_model))
-        for start, table, projection in zip(
-            self.bounds, self.tables, self.projections, strict=False
-        ):
+        for start, table, projection in zip(self.bounds, self.tables, self.projections, strict=False):
             rows = (
                 jnp.asarray(table)
                 .at[tokens - start]
@@ -90,17 +74,12 @@ class AdaptiveVocabulary(nn.Module):
         self, hidden: Float[Array, "B T D"], targets: Int[Array, "B T"], weight: Float[Array, "B T"]
     ) -> tuple[Float[Array, ""], Float[Array, "B T"]]:
         """The weighted sum of negative log-probabilities, and its terms, which have no gradient."""
-        cluster = sum(
-            (targets >= cutoff for cutoff in self.hparams.cutoffs), jnp.zeros_like(targets)
-        )
+        cluster = sum((targets >= cutoff for cutoff in self.cutoffs), jnp.zeros_like(targets))
         in_head = jnp.where(cluster == 0, targets, self.bounds[1] + cluster - 1)
         total, terms = softmax_loss(*self._output_layer(0, hidden), in_head, weight)
         for i in range(1, len(self.tables)):
             tail = softmax_loss(
-                *self._output_layer(i, hidden),
-                targets - self.bounds[i],
-                weight * (cluster == i),
-                sparse=True,
+                *self._output_layer(i, hidden), targets - self.bounds[i], weight * (cluster == i), sparse=True
             )
             total, terms = total + tail[0], terms + tail[1]
         return total, terms
@@ -111,13 +90,12 @@ class AdaptiveVocabulary(nn.Module):
         head, *tails = (jax.nn.log_softmax(linear(x, table.T, bias)) for table, bias, x in layers)
         size = self.bounds[1]
         return jnp.concatenate(
-            [head[..., :size], *(head[..., size + i, None] + tail for i, tail in enumerate(tails))],
-            axis=-1,
+            [head[..., :size], *(head[..., size + i, None] + tail for i, tail in enumerate(tails))], axis=-1
         )
 
     def _output_layer(self, i: int, hidden: Array) -> tuple[Array, Array, Array]:
         table, bias, projection = self.output_tables[i], self.biases[i], self.output_projections[i]
-        if i == 0 and self.hparams.cutoffs:
+        if i == 0 and self.cutoffs:
             table, bias = (
                 jnp.concatenate([table, self.cluster_table]),
                 jnp.concatenate([bias, self.cluster_bias]),

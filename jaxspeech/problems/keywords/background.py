@@ -9,11 +9,7 @@ from jaxspeech.audio.clips import ClipHParams
 from jaxspeech.batches import Split
 from jaxspeech.problems.order import generator
 
-_PARTS: dict[Split, tuple[float, float]] = {
-    "train": (0, 0.8),
-    "valid": (0.8, 0.9),
-    "test": (0.9, 1),
-}
+_PARTS: dict[Split, tuple[float, float]] = {"train": (0, 0.8), "valid": (0.8, 0.9), "test": (0.9, 1)}
 _SYNTHESISED: dict[Split, int] = {"train": 256, "valid": 32, "test": 32}
 
 
@@ -25,11 +21,7 @@ class Background:
     """
 
     def __init__(
-        self,
-        recordings: Sequence[np.ndarray],
-        split: Split,
-        clip: ClipHParams,
-        synthesised_share: float,
+        self, recordings: Sequence[np.ndarray], split: Split, clip: ClipHParams, synthesised_share: float
     ) -> None:
         self._length = length = clip.clip_samples
         start, stop = _PARTS[split]
@@ -38,9 +30,7 @@ class Background:
             if len(samples) >= 10 * length:
                 self._recorded.append(samples[int(start * len(samples)) : int(stop * len(samples))])
             elif start <= index % 10 / 10 < stop:
-                self._recorded.append(
-                    samples if len(samples) >= length else np.resize(samples, length)
-                )
+                self._recorded.append(samples if len(samples) >= length else np.resize(samples, length))
         self._share = synthesised_share if self._recorded else 1.0
         self._synthesised = [
             noise.synthesise(generator(0, f"{split} noise", index), 2 * length, clip.sample_rate)
@@ -51,9 +41,7 @@ class Background:
         """A window from anywhere in a random recording."""
         pool = self._synthesised if rng.random() < self._share else self._recorded
         samples = pool[rng.integers(len(pool))]
-        return clips.window(
-            samples, int(rng.integers(len(samples) - self._length + 1)), self._length
-        )
+        return clips.window(samples, int(rng.integers(len(samples) - self._length + 1)), self._length)
 
     def draw_at_any_level(self, rng: np.random.Generator) -> np.ndarray:
         """A window whose peak is anywhere from digital silence to full scale."""

@@ -15,6 +15,7 @@ from jaxspeech import console, storage
 from jaxspeech.audio import files
 from jaxspeech.batches import Split
 from jaxspeech.errors import UserError, abridged
+from jaxspeech.problems.split_files import split_of
 from jaxspeech.ragged import Ragged
 from jaxspeech.text.reading import normalise, open_bytes, read_lines, read_table
 
@@ -63,9 +64,7 @@ def load(data_dir: epath.Path, sample_rate: int) -> Corpus:
     if not data_dir.is_dir():
         raise UserError(f"the data folder {data_dir} does not exist, or is not a folder")
     return (
-        _load_arrays(data_dir, sample_rate)
-        if has_arrays(data_dir)
-        else _load_folders(data_dir, sample_rate)
+        _load_arrays(data_dir, sample_rate) if has_arrays(data_dir) else _load_folders(data_dir, sample_rate)
     )
 
 
@@ -85,9 +84,9 @@ def _load_folders(data_dir: epath.Path, sample_rate: int) -> Corpus:
     names = sorted(name for name in named if "/" in name)
     recordings = [Recording(name, name.partition("/")[0], speaker_of(name)) for name in names]
     if all(recording.word == NOISE for recording in recordings):
-        raise UserError(
-            f"{data_dir} has no clips; put them in a folder for each word, as in yes/one.wav"
-        )
+        raise UserError(f"{data_dir} has no clips; put them in a folder for each word, as in yes/one.wav")
+    if all(split_of(r.word) and r.name.count("/") > 1 for r in recordings if r.word != NOISE):
+        raise UserError(f"{data_dir} has a folder for each split; give the one that holds the words")
     paths = [named[name] for name in names]
     held_out = {}
     for split, list_name in _LISTS.items():
@@ -119,16 +118,12 @@ def _decode_all(paths: Sequence[epath.Path], sample_rate: int) -> Iterator[np.nd
             report(done)
     if failures:
         listed = "\n  ".join(failures[:20])
-        raise UserError(
-            f"{len(failures)} audio file(s) cannot be read; mend or remove them:\n  {listed}"
-        )
+        raise UserError(f"{len(failures)} audio file(s) cannot be read; mend or remove them:\n  {listed}")
 
 
 def _cache(paths: Sequence[epath.Path], sample_rate: int, rows: Iterable[np.ndarray]) -> Ragged:
     key = storage.stamps(paths), sample_rate
-    return Ragged(
-        storage.cached("audio-v1", key, lambda folder: Ragged.write(folder, rows, np.int16))
-    )
+    return Ragged(storage.cached("audio-v1", key, lambda folder: Ragged.write(folder, rows, np.int16)))
 
 
 def _load_arrays(data_dir: epath.Path, sample_rate: int) -> Corpus:
@@ -160,11 +155,7 @@ def read_array(
     table = read_table(table_path, columns)
     with open_bytes(array_path) as file:
         try:
-            array = (
-                np.load(file)
-                if storage.is_remote(array_path)
-                else np.load(array_path, mmap_mode="r")
-            )
+            array = np.load(file) if storage.is_remote(array_path) else np.load(array_path, mmap_mode="r")
         except (ValueError, EOFError) as error:
             raise UserError(f"cannot read {array_path}: {error}") from None
     if array.ndim != 2 or array.dtype.kind not in "if" or not array.shape[1]:

@@ -43,19 +43,12 @@ class KeywordHParams(Group):
         (), "The keywords; `silence` and `unknown` follow. If empty, each folder is a class."
     )
     other_classes: bool = hparam(
-        True,
-        "Whether `words` is followed by `silence` and `unknown`; if not, other folders are left out.",
+        True, "Whether `words` is followed by `silence` and `unknown`; if not, other folders are left out."
     )
     require_words: bool = hparam(True, "Refuse a word with no training clips; if not, warn.")
-    silence_share: float = hparam(
-        0.1, "Share of training rows that are `silence`.", least=0, below=1
-    )
-    unknown_share: float = hparam(
-        0.2, "Share of training rows that are `unknown`.", least=0, below=1
-    )
-    balance_unknown: bool = hparam(
-        True, "Draw each other word equally often, however many clips it has."
-    )
+    silence_share: float = hparam(0.1, "Share of training rows that are `silence`.", least=0, below=1)
+    unknown_share: float = hparam(0.2, "Share of training rows that are `unknown`.", least=0, below=1)
+    balance_unknown: bool = hparam(True, "Draw each other word equally often, however many clips it has.")
     reversed_share: float = hparam(
         0.0, "Share of `unknown` rows that are a keyword played backwards.", least=0, most=1
     )
@@ -74,14 +67,10 @@ class KeywordHParams(Group):
         for word, count in collections.Counter(map(normalise, self.words)).items():
             if count > 1 or not word:
                 raise UserError(
-                    f"hparam 'words' lists {word!r} twice"
-                    if word
-                    else "hparam 'words' has an empty word"
+                    f"hparam 'words' lists {word!r} twice" if word else "hparam 'words' has an empty word"
                 )
             if self.has_other_classes and word in (*_SILENCE_FOLDERS, UNKNOWN):
-                raise UserError(
-                    f"leave {word!r} out of 'words': silence and unknown are always added"
-                )
+                raise UserError(f"leave {word!r} out of 'words': silence and unknown are always added")
         if self.silence_share + self.unknown_share >= 1:
             raise UserError(
                 "silence_share and unknown_share leave no room for keywords; keep their sum below 1"
@@ -93,10 +82,7 @@ class KeywordHParams(Group):
 
     @property
     def labels(self) -> list[str]:
-        return [normalise(word) for word in self.words] + [
-            SILENCE,
-            UNKNOWN,
-        ] * self.has_other_classes
+        return [normalise(word) for word in self.words] + [SILENCE, UNKNOWN] * self.has_other_classes
 
 
 class Keywords(Problem):
@@ -104,23 +90,17 @@ class Keywords(Problem):
 
     groups = (KeywordHParams, ClipHParams, AugmentHParams, BatchHParams)
 
-    def __init__(
-        self, hparams: HParams, data_dir: epath.Path, assets: Assets | None = None
-    ) -> None:
-        self._hparams, self._own, self._clip = (
-            hparams,
-            hparams[KeywordHParams],
-            hparams[ClipHParams],
-        )
+    def __init__(self, hparams: HParams, data_dir: epath.Path, assets: Assets | None = None) -> None:
+        self._hparams, self._own, self._clip = (hparams, hparams[KeywordHParams], hparams[ClipHParams])
         self._data_dir = data_dir
         corpus = layouts.load(data_dir, self._clip.sample_rate)
         self._audio, self.recordings = corpus.audio, corpus.recordings
         noise_folders = _SILENCE_FOLDERS if self._own.has_other_classes else (layouts.NOISE,)
-        self._noise = [
-            self._audio[i] for i, r in enumerate(self.recordings) if r.word in noise_folders
-        ]
+        self._noise = [self._audio[i] for i, r in enumerate(self.recordings) if r.word in noise_folders]
         self._folders = sorted({r.word for r in self.recordings} - set(noise_folders))
         self._labels: list[str] = assets["labels"] if assets else self._own.labels or self._folders
+        if self._own.words and self._own.labels != self._labels:
+            raise UserError(f"the run's labels are {abridged(self._labels, 12)}, which 'words' cannot change")
         self.assets = {"labels": self._labels}
 
         self._label_ids = self._label_folders()
@@ -139,9 +119,7 @@ class Keywords(Problem):
         sizes = ", ".join(f"{len(members)} {split}" for split, members in self.members.items())
         log.info("clips: %s; split %s", sizes, division.explanation)
         self._background = functools.cache(
-            lambda split: Background(
-                self._noise, split, self._clip, self._own.synthesised_noise_share
-            )
+            lambda split: Background(self._noise, split, self._clip, self._own.synthesised_noise_share)
         )
 
     def _label_folders(self) -> dict[str, int]:
@@ -178,9 +156,7 @@ class Keywords(Problem):
                     f"every clip of {missing[0]!r} in {self._data_dir} is held out; add some to train on"
                 )
             hint = unknown_name("word", missing[0], self._folders)
-            raise UserError(
-                f"{self._data_dir} has no clips of {abridged(map(repr, missing))}: {hint}"
-            )
+            raise UserError(f"{self._data_dir} has no clips of {abridged(map(repr, missing))}: {hint}")
         if missing:
             log.warning("no training clips of %s", abridged(missing, 12))
         if len(self._labels) < 2:
@@ -193,16 +169,12 @@ class Keywords(Problem):
         own, size = self._own, self._hparams[BatchHParams].batch_size
         keywords, others = self._keywords_and_others("train")
         self._check_trainable(keywords)
-        silence, unknown = (
-            (own.silence_share, own.unknown_share) if own.has_other_classes else (0, 0)
-        )
+        silence, unknown = (own.silence_share, own.unknown_share) if own.has_other_classes else (0, 0)
         mixes_noise = self._hparams[AugmentHParams].noise_prob > 0
         if (silence or mixes_noise) and not self._noise:
             log.info("there is no %s folder, so all noise is synthesised", layouts.NOISE)
         if unknown and not others:
-            log.info(
-                "there are no other words, so `unknown` is learnt from keywords played backwards"
-            )
+            log.info("there are no other words, so `unknown` is learnt from keywords played backwards")
         forwards, backwards = (
             order.Epochs(np.array(keywords), seed, way) for way in ("forwards", "backwards")
         )
@@ -230,9 +202,7 @@ class Keywords(Problem):
         groups = collections.defaultdict(list)
         for index in others:
             groups[self.recordings[index].word if self._own.balance_unknown else ""].append(index)
-        streams = [
-            order.Epochs(np.array(group), seed, f"unknown {word}") for word, group in groups.items()
-        ]
+        streams = [order.Epochs(np.array(group), seed, f"unknown {word}") for word, group in groups.items()]
         return lambda position: streams[position % len(streams)][position // len(streams)]
 
     def eval_batches(self, split: Split) -> grain.MapDataset[Batch]:
@@ -249,9 +219,7 @@ class Keywords(Problem):
         def example(place: int) -> tuple[np.ndarray, int]:
             if place < len(spoken):
                 return self.clip(spoken[place]), self._label(spoken[place])
-            return self._silence(split, order.generator(0, split, place)), self._labels.index(
-                SILENCE
-            )
+            return self._silence(split, order.generator(0, split, place)), self._labels.index(SILENCE)
 
         return batch_source(
             lambda i: _stack([example(p) for p in places[i * size : (i + 1) * size]], size),
@@ -267,11 +235,7 @@ class Keywords(Problem):
 
     def _silence(self, split: Split, rng: np.random.Generator) -> np.ndarray:
         background = self._background(split)
-        return (
-            background.draw_at_any_level(rng)
-            if self._own.vary_silence_level
-            else background.draw(rng)
-        )
+        return background.draw_at_any_level(rng) if self._own.vary_silence_level else background.draw(rng)
 
 
 def _stack(rows: Sequence[tuple[np.ndarray, int]], size: int) -> dict[str, np.ndarray]:

@@ -20,9 +20,7 @@ class Division(NamedTuple):
 def hash_percent(name: str) -> float:
     """Where the official Speech Commands hash puts a file, from 0 to 100."""
     stem = name.rpartition("/")[2].partition("_nohash_")[0]
-    number = int(
-        hashlib.sha1(stem.encode(errors="surrogateescape"), usedforsecurity=False).hexdigest(), 16
-    )
+    number = int(hashlib.sha1(stem.encode(errors="surrogateescape"), usedforsecurity=False).hexdigest(), 16)
     return (number % 2**27) * (100 / (2**27 - 1))
 
 
@@ -48,9 +46,7 @@ def divide(
     note = "the lists name none of these clips, so " if held_out else ""
     nameless = sum(recording.speaker is None for recording in recordings)
     caveat = (
-        f"; {nameless} names have no _nohash_, so their speakers may be in several splits"
-        if nameless
-        else ""
+        f"; {nameless} names have no _nohash_, so their speakers may be in several splits" if nameless else ""
     )
     hashed = [official_split(recording.name) for recording in recordings]
     if usable(hashed):

@@ -8,7 +8,7 @@ from etils import epath
 from jaxspeech.batches import SPLITS, Split
 from jaxspeech.errors import UserError, abridged
 from jaxspeech.problems.split_files import list_files, split_of
-from jaxspeech.text.vocabulary import Tokeniser
+from jaxspeech.text.vocabulary import Tokeniser, Vocabulary
 
 EOS, UNK = "<eos>", "<unk>"
 HELD_OUT_BYTES = 5_000_000
@@ -16,16 +16,23 @@ HELD_OUT_BYTES = 5_000_000
 
 @dataclasses.dataclass(frozen=True)
 class Kind:
-    """Attributes:
-    counted: The splits that the vocabulary is counted from.
-    first: The token that gets id 0 whatever its count.
-    unknown: What stands for an unseen token. If None, one is an error.
+    """The rules of one kind of corpus.
+
+    Attributes:
+      counted: The splits that the vocabulary is counted from.
+      first: The token that gets id 0 whatever its count.
+      unknown: What stands for an unseen token in the corpus. If None, one is an error.
     """
 
     tokeniser: Tokeniser
     counted: tuple[Split, ...] = ("train",)
     first: str | None = None
     unknown: str | None = None
+
+    def vocabulary(self, tokens: list[str]) -> Vocabulary:
+        """Where a benchmark has `<unk>` as a word, it serves for the unseen words of a prompt or a line."""
+        unknown = self.unknown or UNK
+        return Vocabulary(tokens, unknown if unknown in tokens else None)
 
 
 KINDS = {
@@ -69,11 +76,7 @@ def locate(data_dir: epath.Path, kind: str) -> Sources | None:
         return _locate_lm1b(data_dir, files)
     parts = {} if is_file else _by_split(files)
     if not parts:
-        texts = [
-            path
-            for path in files
-            if is_file or not path.name.lower().startswith(("readme", "licen"))
-        ]
+        texts = [path for path in files if is_file or not path.name.lower().startswith(("readme", "licen"))]
         if len(texts) > 1:
             raise UserError(
                 f"cannot tell the splits of {data_dir}, which has {abridged(path.name for path in texts)}; "
@@ -88,9 +91,7 @@ def _by_split(files: list[epath.Path]) -> dict[Split, list[Part]]:
     for split in SPLITS:
         named = [path for path in files if split_of(path.name) == split]
         # Penn Treebank's folder also has a character-level copy of each file.
-        named = [path for path in named if path.name in (f"{split}.txt", f"ptb.{split}.txt")][
-            :1
-        ] or named
+        named = [path for path in named if path.name in (f"{split}.txt", f"ptb.{split}.txt")][:1] or named
         if named:
             parts[split] = [Part(path) for path in named]
     return parts
@@ -108,7 +109,8 @@ def _locate_bytes_benchmark(files: list[epath.Path], kind: str, is_file: bool) -
     size = whole.stat().length
     if size <= 2 * HELD_OUT_BYTES:
         raise UserError(
-            f"{whole} has {size} bytes, but {kind} holds out its last {2 * HELD_OUT_BYTES}; for other text use text_bytes"
+            f"{whole} has {size} bytes, but {kind} holds out its last {2 * HELD_OUT_BYTES}; "
+            "for other text use text_bytes"
         )
     cuts = (0, size - 2 * HELD_OUT_BYTES, size - HELD_OUT_BYTES, size)
     return Sources({split: [Part(whole, cuts[i], cuts[i + 1])] for i, split in enumerate(SPLITS)})
@@ -120,9 +122,7 @@ def _locate_lm1b(data_dir: epath.Path, files: list[epath.Path]) -> Sources | Non
         if (shards := root / "training-monolingual.tokenized.shuffled").exists():
             parts["train"] = [Part(path) for path in list_files(shards)]
         if (
-            held_out := root
-            / "heldout-monolingual.tokenized.shuffled"
-            / "news.en.heldout-00000-of-00050"
+            held_out := root / "heldout-monolingual.tokenized.shuffled" / "news.en.heldout-00000-of-00050"
         ).exists():
             parts.setdefault("valid", [Part(held_out)])
     if "valid" in parts:

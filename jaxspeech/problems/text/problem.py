@@ -32,8 +32,8 @@ _OWN_TEXT = ("words", "chars")
 class TextHParams(Group):
     """The text problems."""
 
-    corpus: Literal["words", "chars", "bytes", "ptb", "wt2", "wt103", "lm1b", "enwik8", "text8"] = (
-        hparam("words", "The rules for tokens and vocabulary. The problem sets this.")
+    corpus: Literal["words", "chars", "bytes", "ptb", "wt2", "wt103", "lm1b", "enwik8", "text8"] = hparam(
+        "words", "The rules for tokens and vocabulary. The problem sets this."
     )
     min_count: int = hparam(1, "Rarer words or characters become the unknown token.", least=1)
     max_vocab: int | None = hparam(None, "Most tokens in the vocabulary.", least=3)
@@ -41,18 +41,17 @@ class TextHParams(Group):
     def validate(self) -> None:
         if self.corpus not in _OWN_TEXT and (self.min_count > 1 or self.max_vocab):
             raise UserError(
-                f"min_count and max_vocab are for text_words and text_chars; {self.corpus} has its own vocabulary"
+                "min_count and max_vocab are for text_words and text_chars; "
+                f"{self.corpus} has its own vocabulary"
             )
 
 
 class Text(Problem):
-    """Batches hold `inputs`, `targets` and `weight`. A row carries on where it stopped in the batch before."""
+    """Batches hold `inputs`, `targets` and `weight`. A row runs on from one batch to the next."""
 
     groups = (TextHParams, SegmentHParams, BatchHParams)
 
-    def __init__(
-        self, hparams: HParams, data_dir: epath.Path, assets: Assets | None = None
-    ) -> None:
+    def __init__(self, hparams: HParams, data_dir: epath.Path, assets: Assets | None = None) -> None:
         self._hparams, self._own, self._data_dir = hparams, hparams[TextHParams], data_dir
         self._kind = corpora.KINDS[self._own.corpus]
         tokeniser, vocabulary = from_assets(assets) if assets else (self._kind.tokeniser, None)
@@ -61,8 +60,7 @@ class Text(Problem):
             self._streams = streams.from_text(sources, tokeniser)
         elif (data_dir / PICKLE).exists():
             self._streams = streams.from_pickle(data_dir / PICKLE)
-            unknown = self._kind.unknown if self._kind.unknown in self._streams.tokens else None
-            vocabulary = vocabulary or Vocabulary(self._streams.tokens, unknown)
+            vocabulary = vocabulary or self._kind.vocabulary(self._streams.tokens)
         else:
             raise UserError(
                 f"{data_dir} has no text; give one file, or a folder with train.txt, valid.txt and test.txt"
@@ -71,22 +69,16 @@ class Text(Problem):
         for split, stream in self._streams.splits.items():
             if len(stream) < 2 or (sources and not self._has_text(split, tokeniser.line_end)):
                 raise UserError(
-                    f"the {split} split of {data_dir} is empty"
-                    + ", as the text is too short" * held_out
+                    f"the {split} split of {data_dir} is empty" + ", as the text is too short" * held_out
                 )
 
         self.vocabulary = vocabulary or self._make_vocabulary()
         self._ids = self.vocabulary.encode(self._streams.tokens)
-        self.assets, self.fingerprint = (
-            to_assets(tokeniser, self.vocabulary),
-            self._streams.fingerprint,
-        )
+        self.assets, self.fingerprint = (to_assets(tokeniser, self.vocabulary), self._streams.fingerprint)
         self.protocol = (
             "last_tenth" if held_out else "given_splits"
         ) + f"/{hparams[SegmentHParams].batching}"
-        sizes = ", ".join(
-            f"{len(stream):,} {split}" for split, stream in self._streams.splits.items()
-        )
+        sizes = ", ".join(f"{len(stream):,} {split}" for split, stream in self._streams.splits.items())
         note = "; validation is the last 10% of the text" * held_out
         log.info("tokens: %s; vocabulary of %s%s", sizes, f"{len(self.vocabulary):,}", note)
         self._report_unseen()
@@ -104,26 +96,20 @@ class Text(Problem):
         if own.corpus == "lm1b":
             lines = read_lines(self._data_dir / "1b_word_vocab.txt")
             listed = list(dict.fromkeys(line.split()[0] for line in lines if line.strip()))
-            return Vocabulary(listed, kind.unknown if kind.unknown in listed else None)
+            return kind.vocabulary(listed)
         self._require("train")
-        total = sum(counts[split] for split in kind.counted if split in counts)
+        total = np.sum([counts[split] for split in kind.counted if split in counts], axis=0)
         # Numbers follow first appearance, so a stable sort gives ties to the token seen first.
         ranked = [
-            self._streams.tokens[n]
-            for n in np.argsort(-total, kind="stable")
-            if total[n] >= own.min_count
+            self._streams.tokens[n] for n in np.argsort(-total, kind="stable") if total[n] >= own.min_count
         ]
         needed = [token for token in (kind.tokeniser.line_end, kind.unknown) if token]
         kept = {
             *needed,
-            *[token for token in ranked if token not in needed][
-                : (own.max_vocab or 2**31) - len(needed)
-            ],
+            *[token for token in ranked if token not in needed][: (own.max_vocab or 2**31) - len(needed)],
         }
-        tokens = dict.fromkeys(
-            token for token in (kind.first, *ranked, *needed) if token and token in kept
-        )
-        return Vocabulary(list(tokens), kind.unknown)
+        tokens = dict.fromkeys(token for token in (kind.first, *ranked, *needed) if token and token in kept)
+        return kind.vocabulary(list(tokens))
 
     def _report_unseen(self) -> None:
         unseen = np.array([token not in self.vocabulary.ids for token in self._streams.tokens])
@@ -133,9 +119,10 @@ class Text(Problem):
                     abridged((repr(self._streams.tokens[n]) for n in numbers), 3),
                     counts[numbers].sum(),
                 )
-                if self.vocabulary.unknown is None:
+                if not (self.vocabulary.unknown and self._kind.unknown):
                     raise UserError(
-                        f"the {split} split of {self._data_dir} has {examples}, and the vocabulary has no unknown token for them"
+                        f"the {split} split of {self._data_dir} has {examples}, "
+                        "and the vocabulary has no unknown token for them"
                     )
                 log.info(
                     "%s: %d of %d tokens are unseen and become %s (%s)",
@@ -163,7 +150,8 @@ class Text(Problem):
         )
         if len(stream) < size * (segments.tgt_len + 1):
             raise UserError(
-                f"the training text of {self._data_dir} has {len(stream)} tokens, fewer than one batch of batch_size={size} "
+                f"the training text of {self._data_dir} has {len(stream)} tokens, "
+                f"fewer than one batch of batch_size={size} "
                 f"x (tgt_len={segments.tgt_len} + 1); lower those, or give more text"
             )
         starts, counts = one_pass(len(stream), size, segments.batching)

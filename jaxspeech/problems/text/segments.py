@@ -42,11 +42,7 @@ class Rows:
         columns = index * self.length + np.arange(self.length + 1)
         ids = self.to_ids(self.stream[(self.starts[:, None] + columns) % len(self.stream)])
         real = columns[:-1] < self.counts[:, None]
-        return {
-            "inputs": ids[:, :-1] * real,
-            "targets": ids[:, 1:] * real,
-            "weight": real.astype(np.float32),
-        }
+        return {"inputs": ids[:, :-1] * real, "targets": ids[:, 1:] * real, "weight": real.astype(np.float32)}
 
 
 def one_pass(size: int, rows: int, batching: str) -> tuple[np.ndarray, np.ndarray]:

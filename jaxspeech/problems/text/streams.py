@@ -73,14 +73,10 @@ def from_pickle(path: epath.Path) -> Streams:
 def _number(part: Part, tokeniser: Tokeniser, numbers: dict[str, int]) -> Iterator[np.ndarray]:
     with open_bytes(part.path) as file:
         if tokeniser.unit == "words" or tokeniser.normalised:
-            pieces = decode_lines(
-                file, str(part.path), normalised=tokeniser.normalised, piece=_BLOCK
-            )
+            pieces = decode_lines(file, str(part.path), normalised=tokeniser.normalised, piece=_BLOCK)
             tokens = itertools.chain.from_iterable(_line_tokens(pieces, tokeniser))
             while len(
-                block := np.fromiter(
-                    map(numbers.__getitem__, itertools.islice(tokens, _BLOCK)), np.int32
-                )
+                block := np.fromiter(map(numbers.__getitem__, itertools.islice(tokens, _BLOCK)), np.int32)
             ):
                 yield block
             return
@@ -91,9 +87,7 @@ def _number(part: Part, tokeniser: Tokeniser, numbers: dict[str, int]) -> Iterat
             if tokeniser.unit == "chars":  # text8, which is ASCII, and whose parts are stripped.
                 raw = raw.lstrip() if start == part.start else raw
                 raw = raw.rstrip() if start + _BLOCK >= stop else raw
-            yield _number_bytes(
-                raw if tokeniser.line_end else raw.replace(b"\n", b""), tokeniser, numbers
-            )
+            yield _number_bytes(raw if tokeniser.line_end else raw.replace(b"\n", b""), tokeniser, numbers)
 
 
 def _line_tokens(pieces: Iterable[str], tokeniser: Tokeniser) -> Iterator[list[str]]:
@@ -110,9 +104,7 @@ def _line_tokens(pieces: Iterable[str], tokeniser: Tokeniser) -> Iterator[list[s
 def _number_bytes(raw: bytes, tokeniser: Tokeniser, numbers: dict[str, int]) -> np.ndarray:
     table = np.zeros(256, np.int32)
     for _, byte in sorted((place, byte) for byte in range(256) if (place := raw.find(byte)) >= 0):
-        table[byte] = numbers[
-            BYTES[byte] if tokeniser.unit == "bytes" else tokeniser.split(chr(byte))[0]
-        ]
+        table[byte] = numbers[BYTES[byte] if tokeniser.unit == "bytes" else tokeniser.split(chr(byte))[0]]
     return table[np.frombuffer(raw, np.uint8)]
 
 
@@ -124,9 +116,7 @@ def _map_splits(folder: epath.Path, about: dict) -> tuple[dict[Split, np.ndarray
     stored = {split: Ragged(folder / split) for split in about["splits"]}
     splits = {split: ragged.values for split, ragged in stored.items()}
     if about["hold_out"]:
-        splits["train"], splits["valid"] = np.split(
-            splits["train"], [len(splits["train"]) * 9 // 10]
-        )
+        splits["train"], splits["valid"] = np.split(splits["train"], [len(splits["train"]) * 9 // 10])
     return splits, [ragged.fingerprint for ragged in stored.values()]
 
 
@@ -139,9 +129,7 @@ def _finish(folder: epath.Path, tokens: list[str], stored: list[str], hold_out: 
             np.zeros(len(tokens), np.int64),
         )
         np.save(folder / f"counts-{split}.npy", counts)
-    storage.write_json(
-        folder / "about.json", about | {"fingerprint": storage.digest(about, hashes)}
-    )
+    storage.write_json(folder / "about.json", about | {"fingerprint": storage.digest(about, hashes)})
 
 
 def _open(folder: epath.Path) -> Streams:

@@ -24,7 +24,8 @@ class PairBatchHParams(Group):
     )
     batching: Literal["sorted", "shuffled"] = hparam(
         "sorted",
-        "`sorted` keeps the original's batches of neighbours by length. `shuffled` redraws them within each bucket every epoch.",
+        "`sorted` keeps the original's batches of neighbours by length. "
+        "`shuffled` redraws them within each bucket every epoch.",
     )
     max_length: int | None = hparam(
         None,
@@ -75,13 +76,11 @@ def sorted_plans(pairs: np.ndarray, widths: np.ndarray, rows: int, buckets: int)
     groups = [order[start : start + rows] for start in range(0, len(order), rows)]
     needed = np.array([widths[group].max(0) for group in groups])
     bucket = choose_buckets(needed, buckets)
-    shapes = {b: needed[bucket == b].max(0).tolist() for b in np.unique(bucket)}
-    return [Plan(pairs[group], (rows, *shapes[b])) for group, b in zip(groups, bucket, strict=True)]
+    shapes = {b: (rows, *needed[bucket == b].max(0).tolist()) for b in np.unique(bucket)}
+    return [Plan(pairs[group], shapes[b]) for group, b in zip(groups, bucket, strict=True)]
 
 
-def bucket_plans(
-    pairs: np.ndarray, widths: np.ndarray, rows: int, hparams: PairBatchHParams
-) -> list[Plan]:
+def bucket_plans(pairs: np.ndarray, widths: np.ndarray, rows: int, hparams: PairBatchHParams) -> list[Plan]:
     """One plan for each whole bucket, for `deal` to cut up."""
     bucket, plans = choose_buckets(widths, hparams.length_buckets), []
     for b in np.unique(bucket):

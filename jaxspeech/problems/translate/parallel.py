@@ -63,16 +63,10 @@ def locate(data_dir: epath.Path, hparams: ParallelHParams) -> dict[Split, list[F
     if named and not hparams.source:
         return named
     files = {path.name: path for path in list_files(data_dir)}
-    stems = [
-        name.removesuffix(f".{hparams.source}")
-        for name in files
-        if name.endswith(f".{hparams.source}")
-    ]
+    stems = [name.removesuffix(f".{hparams.source}") for name in files if name.endswith(f".{hparams.source}")]
     for stem in stems:
         if split_of(stem) == "train" and f"{stem}.{hparams.target}" not in files:
-            raise UserError(
-                f"{data_dir} has {stem}.{hparams.source} but no {stem}.{hparams.target}"
-            )
+            raise UserError(f"{data_dir} has {stem}.{hparams.source} but no {stem}.{hparams.target}")
     pairs: list[Files] = [
         (files[f"{stem}.{hparams.source}"], files[name])
         for stem in stems
@@ -81,22 +75,16 @@ def locate(data_dir: epath.Path, hparams: ParallelHParams) -> dict[Split, list[F
     pairs = pairs or [(path,) for name, path in files.items() if name.lower().endswith(".tsv")]
     found: dict[Split, list[Files]] = collections.defaultdict(list)
     for pair in pairs:
-        if split := split_of(pair[0].name) or ("train" if len(pairs) == 1 else None):
-            found[split].append(pair)
-    for split in ("valid", "test"):
+        if (told := split_of(pair[0].name)) or len(pairs) == 1:
+            found[told or "train"].append(pair)
+    for split in SPLITS[1:]:
         if split not in named and len(found.get(split, ())) > 1:
             found[split] = found[split][:1]
-            log.info(
-                "the %s split is %s; %s_source and %s_target name another",
-                split,
-                found[split][0][0].name,
-                split,
-                split,
-            )
+            log.info("of several files, the %s split is %s", split, found[split][0][0].name)
     if not (found or named):
         raise UserError(
-            f"found no parallel text in {data_dir}, which has {abridged(files) or 'no files'}. For train.de and "
-            "train.en give the hparams source=de,target=en; or give one tab-separated file"
+            f"found no parallel text in {data_dir}, which has {abridged(files) or 'no files'}. "
+            "For train.de and train.en give the hparams source=de,target=en; or give one tab-separated file"
         )
     return {**found, **named}
 
@@ -116,9 +104,7 @@ def read_side(files: Sequence[Files], side: int, hparams: ParallelHParams) -> It
         yield from lines if len(pair) == 2 else _column(lines, side, pair[0], hparams)
 
 
-def _column(
-    lines: Iterator[str], side: int, path: epath.Path, hparams: ParallelHParams
-) -> Iterator[str]:
+def _column(lines: Iterator[str], side: int, path: epath.Path, hparams: ParallelHParams) -> Iterator[str]:
     """The first two columns, unless a first line names the two languages."""
     columns = [0, 1]
     for number, line in enumerate(lines, 1):
@@ -140,10 +126,7 @@ class Lines:
             for pair in files:
                 _check(pair, hparams)
             for side, name in enumerate(SIDES):
-                rows = (
-                    np.frombuffer(line.encode(), np.uint8)
-                    for line in read_side(files, side, hparams)
-                )
+                rows = (np.frombuffer(line.encode(), np.uint8) for line in read_side(files, side, hparams))
                 Ragged.write(folder / name, rows, np.uint8)
 
         key = storage.stamps(itertools.chain(*files)), hparams.source, hparams.target
@@ -163,15 +146,10 @@ class Lines:
     def hold_out(self) -> np.ndarray:
         """Marks a tenth of the pairs, up to `MOST_HELD_OUT`. Pairs with one source stay together."""
         hashes = np.array(
-            [
-                zlib.crc32(" ".join(line.split()).encode()) if line.strip() else -1
-                for line in self.side(0)
-            ]
+            [zlib.crc32(" ".join(line.split()).encode()) if line.strip() else -1 for line in self.side(0)]
         )
         distinct = np.unique(hashes[hashes >= 0])
-        return np.isin(
-            hashes, distinct[: min(max(len(distinct) // 10, 1), MOST_HELD_OUT, len(distinct) - 1)]
-        )
+        return np.isin(hashes, distinct[: min(max(len(distinct) // 10, 1), MOST_HELD_OUT, len(distinct) - 1)])
 
 
 def _check(pair: Files, hparams: ParallelHParams) -> None:
@@ -181,7 +159,8 @@ def _check(pair: Files, hparams: ParallelHParams) -> None:
     ]
     if tallies[0].total() != tallies[1].total():
         raise UserError(
-            f"{pair[0]} has {tallies[0].total()} lines, but {pair[-1]} has {tallies[1].total()}; they must pair up line by line"
+            f"{pair[0]} has {tallies[0].total()} lines, but {pair[-1]} has {tallies[1].total()}; "
+            "they must pair up line by line"
         )
     for name, path, tally in zip(SIDES, (pair[0], pair[-1]), tallies, strict=True):
         if not tally[True]:

@@ -50,18 +50,12 @@ class Translate(Problem):
 
     groups = (ParallelHParams, VocabularyHParams, PairBatchHParams, BatchHParams)
 
-    def __init__(
-        self, hparams: HParams, data_dir: epath.Path, assets: Assets | None = None
-    ) -> None:
+    def __init__(self, hparams: HParams, data_dir: epath.Path, assets: Assets | None = None) -> None:
         self._hparams, self._data_dir = hparams, data_dir
         files = parallel.locate(data_dir, hparams[ParallelHParams])
-        self._lines = {
-            split: Lines(found, hparams[ParallelHParams]) for split, found in files.items()
-        }
+        self._lines = {split: Lines(found, hparams[ParallelHParams]) for split, found in files.items()}
         self._members = {split: np.arange(len(lines)) for split, lines in self._lines.items()}
-        self.fingerprint = storage.digest(
-            {split: lines.fingerprint for split, lines in self._lines.items()}
-        )
+        self.fingerprint = storage.digest({split: lines.fingerprint for split, lines in self._lines.items()})
         self.protocol = "given_splits"
         if "train" in files and "valid" not in files:
             held = self._lines["train"].hold_out()
@@ -72,17 +66,11 @@ class Translate(Problem):
         self.assets = sentences.to_assets(*self.codecs)
         self._ids = functools.cache(self._encode)
         sizes = ", ".join(f"{len(members):,} {split}" for split, members in self._members.items())
-        log.info(
-            "pairs: %s; vocabularies of %d and %d",
-            sizes,
-            *(len(codec.tokens) for codec in self.codecs),
-        )
+        log.info("pairs: %s; vocabularies of %d and %d", sizes, *(len(codec.tokens) for codec in self.codecs))
 
     def _training_lines(self) -> Lines:
         if "train" not in self._lines:
-            raise UserError(
-                f"{self._data_dir} has no training files; their names need the word train"
-            )
+            raise UserError(f"{self._data_dir} has no training files; their names need the word train")
         return self._lines["train"]
 
     def _learn(self, side: int) -> Codec:
@@ -97,7 +85,8 @@ class Translate(Problem):
             )
             if len(words.tokens) == len(sentences.CONTROLS):
                 raise UserError(
-                    f"no {parallel.SIDES[side]} word occurs more than unk_threshold={own.unk_threshold} times; lower it"
+                    f"no {parallel.SIDES[side]} word occurs more than unk_threshold={own.unk_threshold} "
+                    "times; lower it"
                 )
             return words
 
@@ -129,9 +118,7 @@ class Translate(Problem):
         if (empty | long).any():
             counts = (empty | long).sum(), len(members), empty.sum(), long.sum(), longest
             log.info(
-                "%s: dropped %d of %d pairs: %d with an empty side, %d longer than %d tokens",
-                split,
-                *counts,
+                "%s: dropped %d of %d pairs: %d with an empty side, %d longer than %d tokens", split, *counts
             )
         if (empty | long).all():
             raise UserError(
@@ -141,9 +128,7 @@ class Translate(Problem):
         return members[kept], lengths[kept] + [[0, 1]]
 
     def load(self, split: Split, plan: Plan) -> Batch:
-        sources, targets = (
-            [self._ids(split, side)[pair] for pair in plan.pairs] for side in (0, 1)
-        )
+        sources, targets = ([self._ids(split, side)[pair] for pair in plan.pairs] for side in (0, 1))
         return batching.pad_pairs(sources, targets, plan.shape)
 
     @functools.cached_property
@@ -157,12 +142,11 @@ class Translate(Problem):
         else:
             plans = batching.bucket_plans(pairs, widths, rows, own)
         shapes = [plan.shape for plan in batching.deal(plans, np.random.default_rng(0))]
-        padding = 1 - widths.sum() / sum(
-            size * (source + target) for size, source, target in shapes
-        )
+        padding = 1 - widths.sum() / sum(size * (source + target) for size, source, target in shapes)
         unknown = [100 * np.mean(self._ids("train", side).values == UNK) for side in (0, 1)]
         log.info(
-            "an epoch has %d batches in %d shapes, each compiled once, and %.1f%% padding; %.1f%% of source and %.1f%% of target tokens are unknown",
+            "an epoch has %d batches in %d shapes, each compiled once, and %.1f%% padding; "
+            "%.1f%% of source and %.1f%% of target tokens are unknown",
             len(shapes), len(set(shapes)), 100 * padding, *unknown,
         )  # fmt: skip
         return plans
@@ -190,15 +174,11 @@ class Translate(Problem):
         plans = self._eval_plans(split)
         return batch_source(lambda index: self.load(split, plans[index]), len(plans))
 
-    def references(
-        self, split: Split, max_batches: int | None = None
-    ) -> tuple[list[str], list[str]]:
+    def references(self, split: Split, max_batches: int | None = None) -> tuple[list[str], list[str]]:
         """Source and target lines: the whole split's, or those of its first batches."""
         pairs = self._members[split]
         if max_batches:
-            pairs = np.sort(
-                np.concatenate([plan.pairs for plan in self._eval_plans(split)[:max_batches]])
-            )
+            pairs = np.sort(np.concatenate([plan.pairs for plan in self._eval_plans(split)[:max_batches]]))
         return list(self._lines[split].side(0, pairs)), list(
             map(normalise, self._lines[split].side(1, pairs))
         )
