@@ -211,10 +211,8 @@ class Job:
 
 
 def action(flags: FlagValues, paths: list[str]) -> None:
-    trains, evaluates = (
-        flags.do_train and not flags.do_eval_only,
-        flags.do_eval or flags.do_test or flags.do_eval_only,
-    )
+    trains = flags.do_train and not flags.do_eval_only
+    evaluates = flags.do_eval or flags.do_test or flags.do_eval_only
     if flags.num_hosts != 1:
         raise UserError("--num_hosts must be 1: training on several hosts is not available")
     if not (trains or evaluates):

@@ -32,10 +32,8 @@ def measure(cutoffs: tuple[int, ...], tokens: int, repeats: int) -> dict[str, An
     hparams = TransformerXLHParams(d_model=SETS["wt103_base"].values["d_model"], cutoffs=cutoffs)
     rng, zipf = np.random.default_rng(0), 1 / np.arange(1, VOCABULARY + 1)
     targets = rng.choice(VOCABULARY, (1, tokens), p=zipf / zipf.sum())
-    hidden, weight = (
-        rng.standard_normal((1, tokens, hparams.d_model), np.float32),
-        np.ones((1, tokens), np.float32),
-    )
+    hidden = rng.standard_normal((1, tokens, hparams.d_model), np.float32)
+    weight = np.ones((1, tokens), np.float32)
     layer = AdaptiveVocabulary(hparams, VOCABULARY)
     arguments = (
         jax.jit(functools.partial(layer.init, method="embed"))(jax.random.key(0), targets),

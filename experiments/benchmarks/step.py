@@ -37,7 +37,8 @@ def action(flags: FlagValues, paths: list[str]) -> None:
         workload.problem, None, workload.hparams_set, {**workload.hparams, "steps_per_dispatch": 1}
     )
     trainer = config.make_trainer(workload.assets, devices)
-    state, batches = (trainer.init(), [workload.make_batch(rng) for _ in range(_WARM_UP + flags.steps)])
+    state = trainer.init()
+    batches = [workload.make_batch(rng) for _ in range(_WARM_UP + flags.steps)]
 
     def step() -> TrainState:
         nonlocal state

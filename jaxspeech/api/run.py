@@ -40,11 +40,9 @@ class Run:
         self._assets = self._folder.read_assets()
         self._devices = Devices(mesh)
         checkpoints = Checkpoints(self._folder.checkpoints)
-        self.path, self.step, self.hparams = (
-            self._folder.path,
-            checkpoints.choose(step),
-            self._config.hparams.values(),
-        )
+        self.path = self._folder.path
+        self.step = checkpoints.choose(step)
+        self.hparams = self._config.hparams.values()
         self._ensembles: dict[tuple[Run, ...], Predictor] = {}
         self._arrays = jax.device_put(checkpoints.read(self.step, "variables."), self._devices.whole)
 

@@ -1,16 +1,18 @@
 """Starting or resuming a run."""
 
-import contextlib
 import dataclasses
 import functools
 import logging
 from collections.abc import Callable
+from contextlib import closing
+from typing import Any
 
 from jaxspeech import console, storage
 from jaxspeech.api.run import Run
 from jaxspeech.devices import Devices, MeshLike
 from jaxspeech.errors import TrainingError, UserError, abridged
 from jaxspeech.hparams import Overrides
+from jaxspeech.problems.base import Problem
 from jaxspeech.recipes.config import Config, configure
 from jaxspeech.storage import PathLike
 from jaxspeech.training.checkpoints import CheckpointWriter
@@ -19,7 +21,8 @@ from jaxspeech.training.loop import Cadence, Loop, LoopHParams
 from jaxspeech.training.metrics import MetricsWriter, Row
 from jaxspeech.training.optimizers import OptimizerHParams, make_schedule
 from jaxspeech.training.run_folder import RunFolder
-from jaxspeech.training.state import parameter_count
+from jaxspeech.training.state import TrainState, parameter_count
+from jaxspeech.training.step import Trainer
 
 log = logging.getLogger(__name__)
 
@@ -71,46 +74,65 @@ def train(
         config, data_dir=str(storage.absolute(data_dir)), data_fingerprint=data.fingerprint
     )
 
+    _fit(config, stored, data, folder, devices, on_metrics)
+    return Run(folder.path, mesh=devices.mesh)
+
+
+def _fit(
+    config: Config,
+    stored: Config | None,
+    data: Problem,
+    folder: RunFolder,
+    devices: Devices,
+    on_metrics: Callable[[Row], None] | None,
+) -> None:
+    """Builds and traces all that can reveal a mistake, and only then touches the folder."""
     rhythm = config.hparams[LoopHParams]
-    batches, valid = (data.train_batches(config.random_seed), data.eval_batches("valid")[: rhythm.eval_steps])
+    batches = data.train_batches(config.random_seed)
+    evaluate = _validation(config, data, devices)
     trainer = config.make_trainer(data.assets, devices)
-    evaluator = Evaluator(config.for_evaluation().make_task(data.assets), devices)
     parameters = parameter_count(trainer.shapes().variables)
     log.info("%s (%s), %s parameters, on %s", config.model, config.hparams_set, f"{parameters:,}", devices)
-    if not len(valid):
-        log.warning("there is no validation data, so nothing is evaluated and no checkpoint is the best")
 
-    with folder.writing(), contextlib.ExitStack() as stack:
+    with (
+        folder.writing(),
+        closing(CheckpointWriter(folder.checkpoints, rhythm.keep_checkpoints)) as checkpoints,
+    ):
         if stored is None and folder.holds_run():
-            raise UserError(
-                f"another process has just started a run in {folder.path}; choose another output_dir"
-            )
-        checkpoints = stack.enter_context(
-            contextlib.closing(CheckpointWriter(folder.checkpoints, rhythm.keep_checkpoints))
-        )
-        arrays = checkpoints.read_newest()
-        state = trainer.from_arrays(arrays) if arrays else trainer.init()
-        step, arrays = int(state.step), None
-        if step:
-            log.info("resuming from step %d", step)
-        if step >= rhythm.train_steps:
-            log.info(
-                "nothing to train: the run has reached train_steps=%d; raise it to go on", rhythm.train_steps
-            )
-        else:
-            if stored and step:
-                _report_new_length(stored, config)
-            try:
-                if stored is None:
-                    folder.write_assets(data.assets)
-                folder.write_config(config.to_json())
-                metrics = stack.enter_context(contextlib.closing(MetricsWriter(folder, step, on_metrics)))
-                schedule = make_schedule(config.hparams[OptimizerHParams], rhythm.train_steps)
-                evaluate = functools.partial(evaluator, batches=valid) if len(valid) else None
+            raise UserError(f"another process has just started a run in {folder.path}")
+        state = _restore_or_init(trainer, checkpoints)
+        if int(state.step) >= rhythm.train_steps:
+            log.info("the run has reached train_steps=%d; raise it to go on", rhythm.train_steps)
+            return
+        if stored and state.step:
+            _report_new_length(stored, config)
+        schedule = make_schedule(config.hparams[OptimizerHParams], rhythm.train_steps)
+        try:
+            if stored is None:
+                folder.write_assets(data.assets)
+            folder.write_config(config.to_json())
+            with closing(MetricsWriter(folder, int(state.step), on_metrics)) as metrics:
                 Loop(trainer, batches, Cadence(rhythm), schedule, evaluate, metrics, checkpoints).run(state)
-            except OSError as error:
-                raise TrainingError(f"cannot write to {folder.path}, so training stopped: {error}") from error
-    return Run(folder.path, mesh=devices.mesh)
+        except OSError as error:
+            raise TrainingError(f"cannot write to {folder.path}, so training stopped: {error}") from error
+
+
+def _validation(config: Config, data: Problem, devices: Devices) -> Callable[..., dict[str, Any]] | None:
+    batches = data.eval_batches("valid")[: config.hparams[LoopHParams].eval_steps]
+    if not len(batches):
+        log.warning("there is no validation data, so nothing is evaluated and no checkpoint is the best")
+        return None
+    evaluator = Evaluator(config.for_evaluation().make_task(data.assets), devices)
+    return functools.partial(evaluator, batches=batches)
+
+
+def _restore_or_init(trainer: Trainer, checkpoints: CheckpointWriter) -> TrainState:
+    arrays = checkpoints.read_newest()
+    if arrays is None:
+        return trainer.init()
+    state = trainer.from_arrays(arrays)
+    log.info("resuming from step %d", state.step)
+    return state
 
 
 def _stored_config(folder: RunFolder) -> Config | None:

@@ -20,7 +20,9 @@ def say(word: str, speaker: int, take: int) -> np.ndarray:
     """One second of int16. The speaker decides pitch and timbre; the take, timing, level and noise."""
     voice = np.random.default_rng([0, speaker])
     rng = np.random.default_rng([1, speaker, take, list(CONTOURS).index(word)])
-    lowest, octaves, harmonics = (voice.uniform(150, 400), voice.uniform(0.5, 1), voice.uniform(0.2, 1, 5))
+    lowest = voice.uniform(150, 400)
+    octaves = voice.uniform(0.5, 1)
+    harmonics = voice.uniform(0.2, 1, 5)
     length = int(rng.uniform(0.35, 0.7) * RATE)
     contour = np.interp(np.linspace(0, 2, length), (0, rng.uniform(0.8, 1.2), 2), CONTOURS[word])
     phase = 2 * np.pi * np.cumsum(lowest * rng.uniform(0.9, 1.1) * 2 ** (octaves * contour)) / RATE

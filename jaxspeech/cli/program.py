@@ -32,7 +32,9 @@ class Program:
     """
 
     def __init__(self, doc: str | None, *, takes_paths: bool = False) -> None:
-        self.doc, self.flags, self._takes_paths = ((doc or "").strip(), flags.FlagValues(), takes_paths)
+        self.doc = (doc or "").strip()
+        self.flags = flags.FlagValues()
+        self._takes_paths = takes_paths
         self._required: list[str] = []
 
     def string(self, name: str, default: str | None, doc: str, *, required: bool = False) -> None:

@@ -15,13 +15,20 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxspeech.hparams import Group, hparam
+from jaxspeech.ops.top_k import top_k
 from jaxspeech.text.sentences import EOS, GO, UNK
 
 if TYPE_CHECKING:
-    from jaxtyping import Array, Float, Int
+    from jaxtyping import Array, Bool, Float, Int
 
-Advance = Callable[[Any, "Int[Array, 'B*K']"], tuple[Any, "Float[Array, 'B*K V']", "Float[Array, 'B*K S']"]]
-"""`advance(state, tokens)` gives the next state, log-probabilities, and attention weights."""
+Advance = Callable[[Any, Any, jax.Array], tuple[Any, jax.Array, jax.Array]]
+"""`advance(sources, state, tokens)` gives the next state, log-probabilities and attention weights.
+
+`sources` has a row for each sentence, and the rest have one for each of its hypotheses in turn.
+"""
+
+_WORTH_SHRINKING = 32
+"""From this many rows on, the last third to finish go on alone. That compiles the loop twice."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,18 +67,22 @@ class Hypothesis(NamedTuple):
     attention: np.ndarray
 
 
-class _Search(NamedTuple):
-    step: Int[Array, ""]
+class _Beams(NamedTuple):
+    """Every array has the sentences first. `best` holds the scores of the best answers so far."""
+
+    sources: Any
     state: Any
+    limits: Int[Array, "B"]
     last: Int[Array, "B K"]
     scores: Float[Array, "B K"]
-    ended: Array
+    ended: Bool[Array, "B K"]
     best: Float[Array, "B n"]
     trace: Trace
 
 
 def search(
     advance: Advance,
+    sources: Any,
     state: Any,
     limits: Int[Array, "B"],
     steps: int,
@@ -88,60 +99,80 @@ def search(
       attention_width: S to record attention weights, or 0 not to.
     """
     rows, beam = len(limits), hparams.beam_size
-
-    def penalty(length: Array) -> Array:
-        return ((5 + length) / 6) ** hparams.alpha
-
-    def pick(array: Array, index: Int[Array, "B K"]) -> Array:
-        return jax.vmap(lambda row, chosen: row[chosen])(array, index)
-
-    def by_row(array: Array) -> Array:
-        return array.reshape(rows, beam, *array.shape[1:])
-
-    def extend(now: _Search) -> _Search:
-        state, log_probs, attention = advance(now.state, now.last.reshape(-1))
-        # Each hypothesis proposes its likeliest tokens before rewards. PAD and GO are no words.
-        control = (jnp.arange(log_probs.shape[1]) <= GO)[None] & ~now.ended.reshape(-1, 1)
-        width = min(beam, log_probs.shape[1])
-        likeliest, tokens = map(by_row, jax.lax.top_k(jnp.where(control, -jnp.inf, log_probs), width))
-        rewards = hparams.word_reward * (tokens >= UNK) + hparams.unk_reward * (tokens == UNK)
-        scores, chosen = jax.lax.top_k((now.scores[..., None] + likeliest + rewards).reshape(rows, -1), beam)
-        parents, tokens, length = (chosen // width, pick(tokens.reshape(rows, -1), chosen), now.step + 1)
-
-        past_end = pick(now.ended, parents)
-        answers = ~past_end & (length <= limits[:, None]) & ((tokens == EOS) | (length == limits[:, None]))
-        final = jnp.where(answers, scores / penalty(length), -jnp.inf)
-        record = Trace(tokens, parents, final, pick(by_row(attention[:, :attention_width]), parents))
-        ended = past_end | (tokens == EOS)
-        return _Search(
-            length,
-            jax.tree.map(lambda x: pick(by_row(x), parents).reshape(x.shape), state),
-            tokens,
-            jnp.where(ended & hparams.retire_finished, -jnp.inf, scores),
-            ended,
-            jax.lax.top_k(jnp.concatenate([now.best, final], axis=1), n_best)[0],
-            jax.tree.map(lambda whole, part: whole.at[:, now.step].set(part), now.trace, record),
-        )
-
-    def undecided(now: _Search) -> Array:
-        most_reward = max(hparams.word_reward, hparams.word_reward + hparams.unk_reward, 0)
-        reach = jnp.where(now.ended, -jnp.inf, now.scores).max(1) + most_reward * (limits - now.step)
-        bound = jnp.maximum(reach / penalty(limits), reach / penalty(now.step + 1))
-        return ((now.step < limits) & (reach > -jnp.inf) & (bound >= now.best[:, -1])).any()
-
     indices = jnp.zeros((rows, steps, beam), jnp.int32)
-    start = _Search(
-        jnp.int32(0),
-        jax.tree.map(lambda x: jnp.repeat(x, beam, axis=0), state),
-        jnp.full((rows, beam), GO),
-        jnp.full((rows, beam), -jnp.inf).at[:, 0].set(0),
-        jnp.zeros((rows, beam), bool),
-        jnp.full((rows, n_best), -jnp.inf),
-        Trace(
+    beams = _Beams(
+        sources,
+        jax.tree.map(lambda x: jnp.repeat(x[:, None], beam, axis=1), state),
+        limits,
+        last=jnp.full((rows, beam), GO),
+        scores=jnp.full((rows, beam), -jnp.inf).at[:, 0].set(0),
+        ended=jnp.zeros((rows, beam), bool),
+        best=jnp.full((rows, n_best), -jnp.inf),
+        trace=Trace(
             indices, indices, jnp.full(indices.shape, -jnp.inf), jnp.zeros((*indices.shape, attention_width))
         ),
     )
-    return jax.lax.while_loop(undecided, extend, start).trace
+
+    def run(step: Array, beams: _Beams, until: int) -> tuple[Array, _Beams]:
+        return jax.lax.while_loop(
+            lambda now: _undecided(hparams, *now).sum() > until,
+            lambda now: (now[0] + 1, _extend(advance, hparams, *now)),
+            (step, beams),
+        )
+
+    stragglers = rows // 3 if rows >= _WORTH_SHRINKING else 0
+    step, beams = run(jnp.int32(0), beams, until=stragglers)
+    if not stragglers:
+        return beams.trace
+    chosen = jnp.argsort(~_undecided(hparams, step, beams))[:stragglers]
+    _, rest = run(step, jax.tree.map(lambda x: x[chosen], beams), until=0)
+    return jax.tree.map(lambda whole, part: whole.at[chosen].set(part), beams.trace, rest.trace)
+
+
+def _extend(advance: Advance, hparams: BeamHParams, step: Array, now: _Beams) -> _Beams:
+    (rows, beam), length, limits = now.last.shape, step + 1, now.limits[:, None]
+    flat = jax.tree.map(lambda x: x.reshape(rows * beam, *x.shape[2:]), (now.state, now.last))
+    state, log_probs, attention = advance(now.sources, *flat)
+    # Each hypothesis proposes its likeliest tokens before rewards. PAD and GO are no words.
+    control = (jnp.arange(log_probs.shape[1]) <= GO)[None] & ~now.ended.reshape(-1, 1)
+    width = min(beam, log_probs.shape[1])
+    proposals = top_k(jnp.where(control, -jnp.inf, log_probs), width)
+    state, attention, (likeliest, tokens) = jax.tree.map(
+        lambda x: x.reshape(rows, beam, *x.shape[1:]), (state, attention, proposals)
+    )
+    rewards = hparams.word_reward * (tokens >= UNK) + hparams.unk_reward * (tokens == UNK)
+    scores, chosen = jax.lax.top_k((now.scores[..., None] + likeliest + rewards).reshape(rows, -1), beam)
+    parents, tokens = chosen // width, _pick(tokens.reshape(rows, -1), chosen)
+
+    past_end = _pick(now.ended, parents)
+    answers = ~past_end & (length <= limits) & ((tokens == EOS) | (length == limits))
+    final = jnp.where(answers, scores / _penalty(hparams, length), -jnp.inf)
+    record = Trace(tokens, parents, final, _pick(attention[..., : now.trace.attention.shape[-1]], parents))
+    ended = past_end | (tokens == EOS)
+    return now._replace(
+        state=jax.tree.map(lambda x: _pick(x, parents), state),
+        last=tokens,
+        scores=jnp.where(ended & hparams.retire_finished, -jnp.inf, scores),
+        ended=ended,
+        best=jax.lax.top_k(jnp.concatenate([now.best, final], axis=1), now.best.shape[1])[0],
+        trace=jax.tree.map(lambda whole, part: whole.at[:, step].set(part), now.trace, record),
+    )
+
+
+def _undecided(hparams: BeamHParams, step: Array, now: _Beams) -> Bool[Array, "B"]:
+    """Whether a live hypothesis could still become an answer, given every reward and the kindest length."""
+    most_reward = max(hparams.word_reward, hparams.word_reward + hparams.unk_reward, 0)
+    reach = jnp.where(now.ended, -jnp.inf, now.scores).max(1) + most_reward * (now.limits - step)
+    bound = jnp.maximum(reach / _penalty(hparams, now.limits), reach / _penalty(hparams, step + 1))
+    return (step < now.limits) & (reach > -jnp.inf) & (bound >= now.best[:, -1])
+
+
+def _penalty(hparams: BeamHParams, length: Array) -> Array:
+    return ((5 + length) / 6) ** hparams.alpha
+
+
+def _pick(array: Array, index: Int[Array, "B K"]) -> Array:
+    return array[jnp.arange(len(array))[:, None], index]
 
 
 def hypotheses(trace: Trace, row: int, limit: int, n_best: int) -> list[Hypothesis]:

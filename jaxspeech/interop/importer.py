@@ -1,6 +1,7 @@
 """What the importers share: reading tensors by name, and fitting them to a model's variables."""
 
 import abc
+import json
 import zipfile
 import zlib
 from collections.abc import Callable, Mapping
@@ -26,18 +27,33 @@ class Importer(abc.ABC):
       faithful_set: The hparams set to use unless the user names one.
       slots: For each field of the optimiser's state, what the original adds to a variable's name.
       tensors: The checkpoint's arrays, by the original's names.
+      settings: What an `.npz` file holds as `config`, by the original's names.
       problem: The problem that the run will have.
       hparams: What the checkpoint tells.
     """
 
     faithful_set: ClassVar[str]
     slots: ClassVar[Mapping[str, str]] = {}
-    tensors: Mapping[str, np.ndarray]
+    tensors: dict[str, np.ndarray]
     problem: str
     hparams: dict[str, Any]
 
     def __init__(self, source: epath.Path, data_dir: epath.Path | None) -> None:
         self.source, self.data_dir = source, data_dir
+        self.settings: dict[str, Any] = {}
+        if source.suffix != ".npz":
+            self.tensors = self.read(source)
+            return
+        arrays = read_npz(source)
+        self.tensors = below(arrays, "weights/")
+        try:
+            self.settings = dict(json.loads(str(arrays.get("config", "{}"))))
+        except (ValueError, TypeError):
+            raise UserError(f"the entry `config` of {source} is not a JSON object") from None
+
+    @abc.abstractmethod
+    def read(self, source: epath.Path) -> dict[str, np.ndarray]:
+        """The tensors of a checkpoint in the original's own format."""
 
     @abc.abstractmethod
     def assets(self, hparams: HParams) -> Assets:

@@ -7,7 +7,7 @@ from jaxspeech.batches import Assets
 from jaxspeech.errors import UserError
 from jaxspeech.hparams import HParams
 from jaxspeech.interop import tf_checkpoint
-from jaxspeech.interop.importer import Importer, Take, below, read_npz
+from jaxspeech.interop.importer import Importer, Take
 from jaxspeech.problems.keywords.problem import KeywordHParams
 
 _BLOCKS = 4
@@ -25,11 +25,8 @@ class KeywordCnnImporter(Importer):
 
     def __init__(self, source: epath.Path, data_dir: epath.Path | None) -> None:
         super().__init__(source, data_dir)
-        stored = (
-            below(read_npz(source), "weights/") if source.suffix == ".npz" else tf_checkpoint.read(source)
-        )
-        # `optimize_loss` keeps the momentum slots under a scope of its own, beside the learning rate.
-        self.tensors = {name.removeprefix("OptimizeLoss/"): array for name, array in stored.items()}
+        # `optimize_loss` keeps the momentum slots under a scope of its own.
+        self.tensors = {name.removeprefix("OptimizeLoss/"): x for name, x in self.tensors.items()}
         widths = [self.shape(f"{_layer(index)}/weights", 4)[-1] for index in range(_BLOCKS + 1)]
         self._normalised = f"{_layer(0)}/biases" not in self.tensors
         self.hparams = {
@@ -37,6 +34,9 @@ class KeywordCnnImporter(Importer):
             "hidden_size": widths[-1],
             "use_batch_norm": self._normalised,
         }
+
+    def read(self, source: epath.Path) -> dict[str, np.ndarray]:
+        return tf_checkpoint.read(source)
 
     def assets(self, hparams: HParams) -> Assets:
         if not hparams[KeywordHParams].words:

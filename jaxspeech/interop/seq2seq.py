@@ -1,7 +1,6 @@
 """Imports a Caffe2 seq2seq checkpoint. It holds no vocabularies, so they are counted again."""
 
 import itertools
-import json
 import logging
 import re
 from typing import Any
@@ -13,7 +12,7 @@ from jaxspeech.batches import Assets
 from jaxspeech.errors import UserError
 from jaxspeech.hparams import HParams
 from jaxspeech.interop import minidb
-from jaxspeech.interop.importer import Importer, Take, below, read_npz
+from jaxspeech.interop.importer import Importer, Take, below
 from jaxspeech.problems.translate import parallel
 from jaxspeech.problems.translate.parallel import ParallelHParams
 from jaxspeech.problems.translate.problem import VocabularyHParams
@@ -51,18 +50,15 @@ class Seq2SeqImporter(Importer):
 
     def __init__(self, source: epath.Path, data_dir: epath.Path | None) -> None:
         super().__init__(source, data_dir)
-        settings = {}
-        if source.suffix == ".npz":
-            arrays = read_npz(source)
-            self.tensors, settings = (below(arrays, "weights/"), json.loads(str(arrays.get("config", "{}"))))
-        else:
-            stored = minidb.read(_find(source))
-            # A run on several GPUs has a copy of everything for each.
-            self.tensors = below(stored, "gpu_0/") | {
-                name: x for name, x in stored.items() if not re.match(r"gpu_\d+/", name)
-            }
         told = ("batch_size", "learning_rate", "max_gradient_norm")
-        self.hparams = self._sizes() | {name: settings[name] for name in told if name in settings}
+        self.hparams = self._sizes() | {name: self.settings[name] for name in told if name in self.settings}
+
+    def read(self, source: epath.Path) -> dict[str, np.ndarray]:
+        """A run on several GPUs has a copy of everything for each."""
+        stored = minidb.read(_find(source))
+        return below(stored, "gpu_0/") | {
+            name: x for name, x in stored.items() if not re.match(r"gpu_\d+/", name)
+        }
 
     def _sizes(self) -> dict[str, Any]:
         def units(pattern: str, first: int) -> list[int]:
@@ -77,10 +73,8 @@ class Seq2SeqImporter(Importer):
             *units("encoder/layer{}/lstm/i2h_w", 1),
         ]
         decoder = [self.shape("decoder/i2h_w", 2)[0] // 4, *units("decoder/layer_{}/i2h_w", 1)]
-        attends, additive = (
-            _AS_STORED["decoder.start_context"] in self.tensors,
-            _ATTENTION + "attention_logits_w" in self.tensors,
-        )
+        attends = _AS_STORED["decoder.start_context"] in self.tensors
+        additive = _ATTENTION + "attention_logits_w" in self.tensors
         narrowed = "decoder_outputs_scaled_w" in self.tensors
         sizes: dict[str, Any] = {
             "use_bidirectional_encoder": both_ways,
@@ -102,9 +96,8 @@ class Seq2SeqImporter(Importer):
         if not (self.data_dir or where.source or where.train_source):
             if self.source.suffix != ".npz":
                 raise UserError(
-                    "a Caffe2 checkpoint holds no vocabularies; "
-                    "give its training text as --source_corpus and "
-                    "--target_corpus, or as data_dir with the hparams source=de,target=en"
+                    "a Caffe2 checkpoint holds no vocabularies; give its training text as --source_corpus "
+                    "and --target_corpus, or as data_dir with the hparams source=de,target=en"
                 )
             log.warning("no training text was given, so tokens are spelt as their ids")
             return sentences.to_assets(
@@ -123,9 +116,8 @@ class Seq2SeqImporter(Importer):
             shape = self.shape(table, 2)
             if len(codec.tokens) != shape[0]:
                 raise UserError(
-                    f"{table} has shape {shape} in {self.source}, "
-                    f"but this text with unk_threshold={threshold} needs "
-                    f"{(len(codec.tokens), shape[1])}; "
+                    f"{table} has shape {shape} in {self.source}, but this text with "
+                    f"unk_threshold={threshold} needs {(len(codec.tokens), shape[1])}; "
                     "give the text and the threshold that it was trained with"
                 )
         return sentences.to_assets(*codecs)

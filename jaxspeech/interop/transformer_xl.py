@@ -1,7 +1,6 @@
 """Imports Transformer-XL's TensorFlow checkpoint, with the vocabulary from its `cache.pkl`."""
 
 import itertools
-import json
 import logging
 from typing import Any
 
@@ -11,7 +10,7 @@ from etils import epath
 from jaxspeech.batches import Assets
 from jaxspeech.hparams import HParams
 from jaxspeech.interop import tf_checkpoint
-from jaxspeech.interop.importer import Importer, Take, below, read_npz
+from jaxspeech.interop.importer import Importer, Take
 from jaxspeech.models.transformer_xl import TransformerXLHParams
 from jaxspeech.problems.text.corpora import KINDS, PREPARED
 from jaxspeech.problems.text.problem import PICKLE
@@ -39,12 +38,6 @@ class TransformerXLImporter(Importer):
 
     def __init__(self, source: epath.Path, data_dir: epath.Path | None) -> None:
         super().__init__(source, data_dir)
-        settings = {}
-        if source.suffix == ".npz":
-            arrays = read_npz(source)
-            self.tensors, settings = (below(arrays, "weights/"), json.loads(str(arrays.get("config", "{}"))))
-        else:
-            self.tensors = tf_checkpoint.read(source)
         self._one_table = f"{_EMBED}/lookup_table" in self.tensors
         self._clusters = self._count(f"{_SOFTMAX}/cutoff_{{}}/b")
         biases = [f"{_SOFTMAX}/cutoff_{i}/b" for i in range(self._clusters)] or [f"{_SOFTMAX}/bias"]
@@ -53,7 +46,7 @@ class TransformerXLImporter(Importer):
         self.hparams = (
             self._layer_sizes()
             | self._vocabulary_sizes()
-            | {k: v for k, v in settings.items() if k not in ignored}
+            | {k: v for k, v in self.settings.items() if k not in ignored}
         )
 
         folder = source if source.is_dir() else source.parent
@@ -69,6 +62,9 @@ class TransformerXLImporter(Importer):
         self.problem = self._corpus.dataset if self._corpus else "text_words"
         if self._pickle and data_dir in (None, self._pickle):
             self.data_dir = self._pickle.parent
+
+    def read(self, source: epath.Path) -> dict[str, np.ndarray]:
+        return tf_checkpoint.read(source)
 
     def _count(self, pattern: str) -> int:
         return next(i for i in itertools.count() if pattern.format(i) not in self.tensors)

@@ -62,29 +62,15 @@ _SMALL = {
     "schedule": "linear",
     "adam_beta2": 0.99,
     "warmup_steps": 50,
+    "weight_decay": 0.2,
 }
-_add_set(
-    _CHARS,
-    "A small character model for a laptop.",
-    _SMALL
-    | {"dropout": 0.1, "learning_rate": 6e-3, "weight_decay": 0.2, "train_steps": 4000, "eval_every": 500},
-)
-_add_set(
-    _WORDS,
-    "A small word model for a laptop, with clusters to suit the vocabulary.",
-    _SMALL
-    | {
-        "cutoffs": None,
-        "dropout": 0.15,
-        "learning_rate": 5e-3,
-        "weight_decay": 0.2,
-        "train_steps": 3600,
-        "eval_every": 900,
-    },
-)
+_FOR_CHARS = {"dropout": 0.1, "learning_rate": 6e-3, "train_steps": 4000, "eval_every": 500}
+_FOR_WORDS = {"dropout": 0.15, "learning_rate": 5e-3, "train_steps": 3000, "eval_every": 1000, "cutoffs": None}
+_add_set(_CHARS, "A small character model for a laptop.", _SMALL | _FOR_CHARS)
+_add_set(_WORDS, "A small word model for a laptop.", _SMALL | _FOR_WORDS)
 
 # The model's own defaults are the original's.
-_ORIGINAL = {
+_ORIGINAL: dict[str, Any] = {
     "batch_size": 60,
     "optimizer": "tf_adam",
     "learning_rate": 2.5e-4,
@@ -95,63 +81,35 @@ _ORIGINAL = {
 }
 _add_set("transformer_xl_original", "The original program's defaults.", _ORIGINAL | {"d_embed": 500})
 
-
-def _add_published(
-    name: str, sizes: tuple[int, ...], length: int, batch: int, evaluation: tuple[int, ...], **others: Any
-) -> None:
-    values = _ORIGINAL | {"dropatt": 0, "train_steps": 400_000, "eval_every": 4000, "eval_same_length": True}
-    values |= dict(zip(("n_layer", "d_model", "n_head", "d_head", "d_inner"), sizes, strict=True))
-    values |= dict(
-        zip(("eval_tgt_len", "eval_mem_len", "eval_clamp_len", "eval_batch_size"), evaluation, strict=True)
-    )
-    _add_set(
-        name,
-        "Transformer-XL as published.",
-        values | {"tgt_len": length, "mem_len": length, "batch_size": batch} | others,
-    )
-
-
-def _large(dropout: float, warmup_steps: int, init_std: float) -> dict[str, Any]:
-    """The large sets ran on the original's TPU trainer, which has two other defaults."""
-    shared = {"dropout": dropout, "dropatt": dropout, "warmup_steps": warmup_steps, "init_std": init_std}
-    return shared | {"min_lr_ratio": 0.01, "proj_init_std": init_std}
-
-
-for _corpus in ("enwik8", "text8"):
-    _add_published(f"{_corpus}_base", (12, 512, 8, 64, 2048), 512, 24, (80, 2100, 820, 10))
-    _add_published(
-        f"{_corpus}_large",
-        (24, 1024, 8, 128, 3072),
-        768,
-        64,
-        (128, 3800, 1000, 16),
-        **_large(0.15, 4000, 0.02),
-    )
-
-_WT103: dict[str, Any] = {"cutoffs": _WT103_CUTOFFS, "untie_r": True, "proj_share_all_but_first": True}
-_add_published("wt103_base", (16, 410, 10, 41, 2100), 150, 60, (64, 640, 400, 10), **_WT103)
-_add_published(
-    "wt103_large",
-    (18, 1024, 16, 64, 4096),
-    384,
-    128,
-    (128, 1600, 1000, 16),
-    div_val=4,
-    train_steps=4_000_000,
-    **_WT103,
-    **_large(0.2, 16_000, 0.005),
-)
-
-_LM1B: dict[str, Any] = {"cutoffs": _LM1B_CUTOFFS, "untie_r": True, "proj_same_dim": False, "div_val": 4}
-_add_published("lm1b_base", (18, 1024, 8, 128, 4096), 256, 256, (32, 128, -1, 16), **_LM1B)
-_add_published(
-    "lm1b_large",
-    (24, 1280, 16, 80, 8192),
-    32,
-    512,
-    (32, 128, -1, 16),
-    learning_rate=1e-4,
-    train_steps=1_200_000,
-    **_LM1B,
-    **_large(0.05, 30_000, 0.005),
-)
+# fmt: off
+_COLUMNS = (
+    "n_layer d_model n_head d_head d_inner tgt_len batch_size dropout dropatt warmup_steps train_steps "
+    "eval_tgt_len eval_mem_len eval_clamp_len eval_batch_size"
+).split()
+_PUBLISHED = {
+    #                L     D   H    d     F    T    B  dropouts    warm-up     steps    T     M clamp   B
+    "enwik8_base":  (12,  512,  8,  64, 2048, 512,  24, 0.1,  0,         0,   400_000,  80, 2100,  820, 10),
+    "enwik8_large": (24, 1024,  8, 128, 3072, 768,  64, 0.15, 0.15,   4000,   400_000, 128, 3800, 1000, 16),
+    "wt103_base":   (16,  410, 10,  41, 2100, 150,  60, 0.1,  0,         0,   400_000,  64,  640,  400, 10),
+    "wt103_large":  (18, 1024, 16,  64, 4096, 384, 128, 0.2,  0.2,  16_000, 4_000_000, 128, 1600, 1000, 16),
+    "lm1b_base":    (18, 1024,  8, 128, 4096, 256, 256, 0.1,  0,         0,   400_000,  32,  128,   -1, 16),
+    "lm1b_large":   (24, 1280, 16,  80, 8192,  32, 512, 0.05, 0.05, 30_000, 1_200_000,  32,  128,   -1, 16),
+}
+# fmt: on
+_WT103 = {"cutoffs": _WT103_CUTOFFS, "untie_r": True, "proj_share_all_but_first": True}
+_LM1B = {"cutoffs": _LM1B_CUTOFFS, "untie_r": True, "proj_same_dim": False, "div_val": 4}
+# The large sets ran on the original's TPU trainer, which ends at a higher rate and has one deviation.
+_TPU = {"min_lr_ratio": 0.01, "init_std": 0.005, "proj_init_std": 0.005}
+_BESIDES: dict[str, dict[str, Any]] = {
+    "enwik8_large": _TPU | {"init_std": 0.02, "proj_init_std": 0.02},
+    "wt103_base": _WT103,
+    "wt103_large": _WT103 | _TPU | {"div_val": 4},
+    "lm1b_base": _LM1B,
+    "lm1b_large": _LM1B | _TPU | {"learning_rate": 1e-4},
+}
+for _name, _row in _PUBLISHED.items():
+    _values = _ORIGINAL | dict(zip(_COLUMNS, _row, strict=True)) | _BESIDES.get(_name, {})
+    _values |= {"mem_len": _values["tgt_len"], "eval_same_length": True, "eval_every": 4000}
+    _add_set(_name, "Transformer-XL as published.", _values)
+    if _name.startswith("enwik8"):
+        _add_set(_name.replace("enwik8", "text8"), "Transformer-XL as published.", _values)

@@ -56,7 +56,9 @@ class TextPredictor(Predictor):
         shape: tuple[int, int],
     ) -> None:
         self._model, self._variables, self._devices = model, variables, devices
-        self._tokeniser, self._vocabulary, (self._rows, self._segment) = (tokeniser, vocabulary, shape)
+        self._tokeniser = tokeniser
+        self._vocabulary = vocabulary
+        self._rows, self._segment = shape
         self._losses = devices.jit(
             lambda *arguments: token_losses(*arguments)[1:], out_shardings=devices.rows, donate_argnums=1
         )
@@ -82,11 +84,9 @@ class TextPredictor(Predictor):
                 yield result
 
     def generate(self, prompts: Any, length: int, options: Overrides) -> list[str]:
-        chosen, tokeniser, vocabulary = (
-            decode_options(SamplingOptions(), options),
-            self._tokeniser,
-            self._vocabulary,
-        )
+        chosen = decode_options(SamplingOptions(), options)
+        tokeniser = self._tokeniser
+        vocabulary = self._vocabulary
         given = [tokeniser.tokens(prompt.replace("\r\n", "\n")) for prompt in strings(prompts)]
         if unseen := dict.fromkeys(map(repr, vocabulary.unseen(itertools.chain(*given)))):
             if tokeniser.unit != "words" or vocabulary.unknown is None:
@@ -132,10 +132,8 @@ class TextPredictor(Predictor):
         ids, weight = np.zeros((rows, width + 1), np.int32), np.zeros((rows, width), np.float32)
         for row, line in enumerate(lines):
             ids[row, : len(line)], weight[row, : len(line) - 1] = line, 1
-        memory, totals = (
-            jax.device_put(self._model.initial_memory(rows), self._devices.rows),
-            np.zeros(rows),
-        )
+        memory = jax.device_put(self._model.initial_memory(rows), self._devices.rows)
+        totals = np.zeros(rows)
         for start in range(0, width, self._segment):
             columns = slice(start, start + self._segment)
             batch = {

@@ -44,10 +44,8 @@ class Translation(Task):
         key: jax.Array | None,
         probes: Any = (0.0, 0.0),
     ) -> tuple[jax.Array, Outcome]:
-        model, weight = (
-            self.model.bind(variables, rngs=None if key is None else {"dropout": key}),
-            batch["weight"],
-        )
+        model = self.model.bind(variables, rngs=None if key is None else {"dropout": key})
+        weight = batch["weight"]
         outputs = model(batch["source"], batch["previous"], train=key is not None, probes=probes)
         total, losses = model.loss(
             outputs, batch["targets"], weight, self._hparams[SmoothingHParams].label_smoothing

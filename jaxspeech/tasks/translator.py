@@ -38,7 +38,7 @@ _SORTED_BATCHES = 32
 class TranslateOptions(Group):
     """Translation."""
 
-    batch_size: int = hparam(32, "Sentences searched at once.", least=1)
+    batch_size: int = hparam(64, "Sentences searched at once.", least=1)
     max_steps: int | None = hparam(
         None, "Most tokens out; by default twice the source's and 5.", least=1, most=5 * MAX_TOKENS
     )
@@ -218,7 +218,7 @@ class Translator(Predictor):
             *(model.apply(weights, source, method="encode") for model, weights in members), strict=True
         )
 
-        def advance(states: Any, tokens: jax.Array) -> tuple[Any, jax.Array, jax.Array]:
+        def advance(encoded: Any, states: Any, tokens: jax.Array) -> tuple[Any, jax.Array, jax.Array]:
             parts = zip(members, encoded, states, strict=True)
             states, logits, weights = zip(
                 *(model.apply(v, e, s, tokens, method="step") for (model, v), e, s in parts), strict=True
@@ -226,14 +226,9 @@ class Translator(Predictor):
             log_probs = functools.reduce(jnp.add, map(jax.nn.log_softmax, logits)) / len(members)
             return states, log_probs, functools.reduce(jnp.add, weights) / max(self._attending, 1)
 
+        width = source.shape[1] * attention
         return beam.search(
-            advance,
-            starts,
-            limits,
-            steps,
-            hparams,
-            n_best=n_best,
-            attention_width=source.shape[1] * attention,
+            advance, encoded, starts, limits, steps, hparams, n_best=n_best, attention_width=width
         )
 
     def _to_text(self, line: str, found: Sequence[beam.Hypothesis], options: TranslateOptions) -> Translated:

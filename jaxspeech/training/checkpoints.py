@@ -30,6 +30,11 @@ def _checksum(array: np.ndarray) -> int:
     return zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
 
 
+def _not_about_ocdbt(record: logging.LogRecord) -> bool:
+    """Orbax warns at every save that there is no OCDBT to merge, even when told to write none."""
+    return "Skipping merge of OCDBT" not in str(record.msg)
+
+
 class Checkpoints:
     """Reads a folder of checkpoints. It writes nothing, so it is safe beside a running trainer."""
 
@@ -116,6 +121,7 @@ class CheckpointWriter(Checkpoints):
         handlers = ocp.DefaultCheckpointHandlerRegistry()
         # With OCDBT, Orbax finds its own files by a glob, and loses them if the path has brackets.
         handlers.add("arrays", ocp.args.PyTreeSave, ocp.PyTreeCheckpointHandler(use_ocdbt=False))
+        logging.getLogger("absl").addFilter(_not_about_ocdbt)
         self._orbax = ocp.AsyncCheckpointer(ocp.CompositeCheckpointHandler(handler_registry=handlers))
 
     def read_newest(self) -> dict[str, np.ndarray] | None:

@@ -16,11 +16,11 @@ BIGRAMS = np.asarray(
 
 
 def search(hparams, n_best):
-    def advance(row, tokens):
+    def advance(sources, row, tokens):
         return row, jnp.asarray(BIGRAMS)[row, tokens], jnp.zeros((len(row), 0))
 
     # One row at a time, so that each stops as early as it can.
-    one = jax.jit(lambda row, limit: beam.search(advance, row, limit, 4, hparams, n_best=n_best))
+    one = jax.jit(lambda row, limit: beam.search(advance, None, row, limit, 4, hparams, n_best=n_best))
     return [
         beam.hypotheses(one(np.array([row]), LIMITS[row : row + 1]), 0, LIMITS[row], n_best)
         for row in range(ROWS)

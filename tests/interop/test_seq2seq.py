@@ -71,11 +71,9 @@ def test_a_checkpoint_cut_anywhere_is_refused(tmp_path):
 
 
 def test_damage_gives_tensors_or_a_user_error(tmp_path):
-    intact, rng, path = (
-        record("w", np.ones((2, 2), np.float32)),
-        np.random.default_rng(0),
-        epath.Path(tmp_path / "a"),
-    )
+    intact = record("w", np.ones((2, 2), np.float32))
+    rng = np.random.default_rng(0)
+    path = epath.Path(tmp_path / "a")
     for _ in range(500):
         raw = bytearray(intact)
         raw[rng.integers(len(raw))] = rng.integers(256)

@@ -25,10 +25,8 @@ def test_the_relative_shift_equals_a_double_loop(queries, memory):
 def test_the_tuned_form_equals_the_plain_one_with_its_gradients(queries, size, rate):
     draw = functools.partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
     operands = Operands(*draw((2, 2, 3, queries, 6)), *draw((2, 2, 3, size, 6)), draw((3, size, 6)))
-    visible, cotangent = (
-        np.tri(queries, size, size - queries, dtype=bool)[None].repeat(2, 0),
-        draw((2, 3, queries, 6)),
-    )
+    visible = np.tri(queries, size, size - queries, dtype=bool)[None].repeat(2, 0)
+    cotangent = draw((2, 3, queries, 6))
     visible[0, :, : size - queries] = False
 
     def value_and_gradients(function):

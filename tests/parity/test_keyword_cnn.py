@@ -41,10 +41,8 @@ class Original:
         self.trainer = config.make_trainer(
             self.importer.assets(config.hparams), Devices(first_devices(devices))
         )
-        self.task, self.variables = (
-            self.trainer.task,
-            self.importer.convert(self.trainer.shapes().variables),
-        )
+        self.task = self.trainer.task
+        self.variables = self.importer.convert(self.trainer.shapes().variables)
         self.computed_features = jax.jit(self.task.features)
         self.logits = jax.jit(functools.partial(self.task.model.apply, self.variables))
         features = fixture("cnn_inference")["features"]

@@ -104,18 +104,14 @@ def test_evaluation_at_other_lengths(path, devices, tmp_path):
     case = original(path, devices)
     config = case.config.for_evaluation(case.settings["eval"])
     (tmp_path / "valid.txt").write_text(" ".join(map(str, case.golden["eval/stream"])))
-    batches, task = (
-        config.make_problem(tmp_path, case.assets).eval_batches("valid"),
-        config.make_task(case.assets),
-    )
+    batches = config.make_problem(tmp_path, case.assets).eval_batches("valid")
+    task = config.make_task(case.assets)
     step = case.devices.jit(
         functools.partial(lambda *arguments: task.loss(*arguments, key=None), case.variables("trained/"))
     )
-    memory, losses, counts = (
-        case.devices.put_rows(task.initial_carry(case.settings["eval"]["batch_size"])),
-        [],
-        [],
-    )
+    memory = case.devices.put_rows(task.initial_carry(case.settings["eval"]["batch_size"]))
+    losses = []
+    counts = []
     for index in range(len(batches)):
         loss, (sums, memory, _) = step(
             jax.device_put(memory, case.devices.rows), case.devices.put_rows(batches[index])
@@ -211,9 +207,7 @@ def test_batching():
 
 
 def test_the_python_2_pickle():
-    corpus, expected = (
-        corpus_pickle.read(epath.Path(FOLDER / "py2_corpus" / "cache.pkl")),
-        TOKENISATION["py2_corpus"],
-    )
+    corpus = corpus_pickle.read(epath.Path(FOLDER / "py2_corpus" / "cache.pkl"))
+    expected = TOKENISATION["py2_corpus"]
     assert (corpus.dataset, corpus.tokens) == ("wt103", expected["vocab"])
     assert {split: ids.tolist() for split, ids in corpus.streams.items()} == expected["ids"]

@@ -44,11 +44,9 @@ def test_any_other_class_is_named_and_not_run(tmp_path):
 
 
 def test_damage_gives_a_usable_corpus_or_a_user_error(tmp_path):
-    intact, rng, path = (
-        (BUNDLED / "transformer_xl" / "py2_corpus" / "cache.pkl").read_bytes(),
-        np.random.default_rng(0),
-        epath.Path(tmp_path / "a"),
-    )
+    intact = (BUNDLED / "transformer_xl" / "py2_corpus" / "cache.pkl").read_bytes()
+    rng = np.random.default_rng(0)
+    path = epath.Path(tmp_path / "a")
     path.write_bytes(intact[:-40])
     with pytest.raises(UserError, match="truncated"):
         corpus_pickle.read(path)

@@ -64,7 +64,9 @@ class Seq2Seq(nn.Module):
         self.target_embedding = self._table(
             "target_embedding", self.target_size, hparams.decoder_embedding_size
         )
-        self.encoder, self.decoder, self.drop = (Encoder(hparams), Decoder(hparams), Dropout(hparams.dropout))
+        self.encoder = Encoder(hparams)
+        self.decoder = Decoder(hparams)
+        self.drop = Dropout(hparams.dropout)
         self.bottleneck = Linear(hparams.bottleneck, kernel_init) if hparams.bottleneck else lambda u: u
         width = hparams.bottleneck or hparams.decoder_widths[-1] + hparams.encoder_widths[-1] * (
             hparams.attention != "none"

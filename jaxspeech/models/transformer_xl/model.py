@@ -142,7 +142,8 @@ class TransformerXL(nn.Module):
 
     def setup(self) -> None:
         hparams = self.hparams
-        self.vocabulary, self.drop = (AdaptiveVocabulary(hparams, self.n_token), Dropout(hparams.dropout))
+        self.vocabulary = AdaptiveVocabulary(hparams, self.n_token)
+        self.drop = Dropout(hparams.dropout)
         self.layers = [Layer(hparams) for _ in range(hparams.n_layer)]
         shape = (hparams.n_layer,) * hparams.untie_r + (hparams.n_head, hparams.d_head)
         u, v = (self.param(name, hparams.initializer(), shape) for name in ("r_w_bias", "r_r_bias"))

@@ -96,8 +96,6 @@ class AdaptiveVocabulary(nn.Module):
     def _output_layer(self, i: int, hidden: Array) -> tuple[Array, Array, Array]:
         table, bias, projection = self.output_tables[i], self.biases[i], self.output_projections[i]
         if i == 0 and self.cutoffs:
-            table, bias = (
-                jnp.concatenate([table, self.cluster_table]),
-                jnp.concatenate([bias, self.cluster_bias]),
-            )
+            table = jnp.concatenate([table, self.cluster_table])
+            bias = jnp.concatenate([bias, self.cluster_bias])
         return table, bias, hidden if projection is None else linear(hidden, projection.T)

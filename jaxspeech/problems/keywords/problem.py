@@ -91,7 +91,9 @@ class Keywords(Problem):
     groups = (KeywordHParams, ClipHParams, AugmentHParams, BatchHParams)
 
     def __init__(self, hparams: HParams, data_dir: epath.Path, assets: Assets | None = None) -> None:
-        self._hparams, self._own, self._clip = (hparams, hparams[KeywordHParams], hparams[ClipHParams])
+        self._hparams = hparams
+        self._own = hparams[KeywordHParams]
+        self._clip = hparams[ClipHParams]
         self._data_dir = data_dir
         corpus = layouts.load(data_dir, self._clip.sample_rate)
         self._audio, self.recordings = corpus.audio, corpus.recordings

@@ -74,7 +74,8 @@ class Text(Problem):
 
         self.vocabulary = vocabulary or self._make_vocabulary()
         self._ids = self.vocabulary.encode(self._streams.tokens)
-        self.assets, self.fingerprint = (to_assets(tokeniser, self.vocabulary), self._streams.fingerprint)
+        self.assets = to_assets(tokeniser, self.vocabulary)
+        self.fingerprint = self._streams.fingerprint
         self.protocol = (
             "last_tenth" if held_out else "given_splits"
         ) + f"/{hparams[SegmentHParams].batching}"
@@ -115,10 +116,8 @@ class Text(Problem):
         unseen = np.array([token not in self.vocabulary.ids for token in self._streams.tokens])
         for split, counts in self._streams.counts.items():
             if numbers := np.flatnonzero(unseen & (counts > 0)).tolist():
-                examples, count = (
-                    abridged((repr(self._streams.tokens[n]) for n in numbers), 3),
-                    counts[numbers].sum(),
-                )
+                examples = abridged((repr(self._streams.tokens[n]) for n in numbers), 3)
+                count = counts[numbers].sum()
                 if not (self.vocabulary.unknown and self._kind.unknown):
                     raise UserError(
                         f"the {split} split of {self._data_dir} has {examples}, "
@@ -143,11 +142,9 @@ class Text(Problem):
         return self._ids[self._require(split)]
 
     def train_batches(self, seed: int) -> grain.MapDataset[Batch]:
-        stream, size, segments = (
-            self._require("train"),
-            self._hparams[BatchHParams].batch_size,
-            self._hparams[SegmentHParams],
-        )
+        stream = self._require("train")
+        size = self._hparams[BatchHParams].batch_size
+        segments = self._hparams[SegmentHParams]
         if len(stream) < size * (segments.tgt_len + 1):
             raise UserError(
                 f"the training text of {self._data_dir} has {len(stream)} tokens, "
@@ -156,10 +153,8 @@ class Text(Problem):
             )
         starts, counts = one_pass(len(stream), size, segments.batching)
         if segments.batching == "whole":
-            starts, counts = (
-                starts + order.generator(seed, "ring").integers(len(stream)),
-                np.full(size, 2**60),
-            )
+            starts = starts + order.generator(seed, "ring").integers(len(stream))
+            counts = np.full(size, 2**60)
         rows = Rows(stream, self._ids.take, starts, counts, segments.tgt_len)
         return batch_source(lambda step: rows.segment(step % len(rows)))
 

@@ -76,8 +76,11 @@ def sorted_plans(pairs: np.ndarray, widths: np.ndarray, rows: int, buckets: int)
     groups = [order[start : start + rows] for start in range(0, len(order), rows)]
     needed = np.array([widths[group].max(0) for group in groups])
     bucket = choose_buckets(needed, buckets)
-    shapes = {b: (rows, *needed[bucket == b].max(0).tolist()) for b in np.unique(bucket)}
-    return [Plan(pairs[group], shapes[b]) for group, b in zip(groups, bucket, strict=True)]
+    widest = {b: needed[bucket == b].max(0).tolist() for b in np.unique(bucket)}
+    return [
+        Plan(pairs[group], (rows, widest[b][0], widest[b][1]))
+        for group, b in zip(groups, bucket, strict=True)
+    ]
 
 
 def bucket_plans(pairs: np.ndarray, widths: np.ndarray, rows: int, hparams: PairBatchHParams) -> list[Plan]:

@@ -74,11 +74,9 @@ class Translate(Problem):
         return self._lines["train"]
 
     def _learn(self, side: int) -> Codec:
-        own, lines, members = (
-            self._hparams[VocabularyHParams],
-            self._training_lines(),
-            self._members["train"],
-        )
+        own = self._hparams[VocabularyHParams]
+        lines = self._training_lines()
+        members = self._members["train"]
         if own.vocabulary == "words":
             words = Words.from_counts(
                 sentences.count_words(map(normalise, lines.side(side, members))), own.unk_threshold
