@@ -119,9 +119,8 @@ def _chunk(
         total += smoothing * (weight * (normaliser - x @ table.mean(0) - bias.mean())).sum()
     if not with_gradients:
         return [total], [nll]
-    wanted = jnp.where(jnp.arange(len(table))[None] == target[:, None], 1 - smoothing, 0) + smoothing / len(
-        table
-    )
+    is_target = jnp.arange(len(table))[None] == target[:, None]
+    wanted = jnp.where(is_target, 1 - smoothing, 0) + smoothing / len(table)
     error = exponentials * (weight / mass)[:, None] - wanted * weight[:, None]
     return [total, (x.T @ error).T, error.sum(0)], [nll, error @ table]
 

@@ -65,9 +65,14 @@ _SMALL = {
     "weight_decay": 0.2,
 }
 _FOR_CHARS = {"dropout": 0.1, "learning_rate": 6e-3, "train_steps": 4000, "eval_every": 500}
-_FOR_WORDS = {"dropout": 0.15, "learning_rate": 5e-3, "train_steps": 3000, "eval_every": 1000, "cutoffs": None}
+_FOR_WORDS = {
+    "dropout": 0.15,
+    "learning_rate": 5e-3,
+    "train_steps": 3000,
+    "eval_every": 1000,
+}
 _add_set(_CHARS, "A small character model for a laptop.", _SMALL | _FOR_CHARS)
-_add_set(_WORDS, "A small word model for a laptop.", _SMALL | _FOR_WORDS)
+_add_set(_WORDS, "A small word model for a laptop.", _SMALL | _FOR_WORDS | {"cutoffs": None})
 
 # The model's own defaults are the original's.
 _ORIGINAL: dict[str, Any] = {
