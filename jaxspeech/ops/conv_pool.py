@@ -71,16 +71,28 @@ def patch_conv_pool(x: Float[Array, "B H W C"], kernel: Float[Array, "3 3 C O"])
     # A kernel for each row turns the weight gradient into many short products, which is faster.
     wide = jnp.broadcast_to(wide, (rows, *wide.shape))
     y = patches.swapaxes(1, 2) @ wide
-    # From the patches' own moments, the sums need no pass over y in either direction.
-    gram = patches @ patches.swapaxes(1, 2)
-    moments = patches.sum(2)[:, :, None] * wide, (gram @ wide) * wide
-    sums = [part.reshape(rows, -1, channels).sum(1) for part in moments]
+    moments = (patches.sum(2)[:, :, None] * wide).sum(1), _sum_of_squares(patches, wide, y)
+    sums = [part.reshape(rows, 4, channels).sum(1) for part in moments]
     # An odd last row or column is in no window, but counts in the statistics.
     for edge in (padded[:, 2 * h :], padded[:, : 2 * h + 2, 2 * w :]):
         if min(edge.shape[1:3]) >= 3:
             sums = [a + b for a, b in zip(sums, _sums(_convolve(edge, kernel, "VALID")), strict=True)]
     values = _window_max(y.reshape(rows, h * w, 2, 1, 2, channels))
     return Pooled(values.reshape(rows, h, w, channels), *sums)
+
+
+@jax.custom_jvp
+def _sum_of_squares(patches: Float[Array, "B P N"], kernel: Float[Array, "B P O"], y: Array) -> Array:
+    """For `y = patches.mT @ kernel`. The kernel's gradient then needs no backward pass over y."""
+    return (kernel * (patches @ y)).sum(1)
+
+
+@_sum_of_squares.defjvp
+def _sum_of_squares_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    patches, kernel, y = primals
+    correlation = patches @ y
+    change = tangents[1] * correlation + kernel * (tangents[0] @ y)
+    return (kernel * correlation).sum(1), 2 * change.sum(1)
 
 
 def _convolve(x: Array, kernel: Array, padding: str = "SAME") -> Array:

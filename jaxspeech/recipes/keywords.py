@@ -39,14 +39,15 @@ for name, summary, preset in [
 
 _BASE = {
     "train_steps": 4500,
-    "learning_rate": 4e-3,
-    "warmup_steps": 300,
-    "weight_decay": 0.05,
+    "optimizer": "muon",
+    "schedule": "linear",
+    "learning_rate": 6e-3,
+    "weight_decay": 0.1,
     "label_smoothing": 0.05,
     "keep_prob": 0.9,
     "batch_norm_decay": 0.95,
     "silence_share": 0.08,
-    "unknown_share": 0.22,
+    "unknown_share": 0.18,
     "reversed_share": 0.25,
     "synthesised_noise_share": 0.7,
     "shift_ms": 150,
@@ -56,7 +57,7 @@ _BASE = {
     "time_masks": 2,
     "frequency_masks": 2,
 }
-SETS.add("keyword_cnn_base", SetEntry("Log-mels, augmentation and AdamW.", "keyword_cnn", _BASE))
+SETS.add("keyword_cnn_base", SetEntry("Log-mels, augmentation and Muon.", "keyword_cnn", _BASE))
 
 SETS.add(
     "keyword_cnn_kaggle",

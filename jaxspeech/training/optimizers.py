@@ -124,21 +124,20 @@ def scale_by_muon(momentum: float = 0.95) -> optax.GradientTransformation:
     """
 
     def orthogonalise(update: jax.Array, _: Any) -> jax.Array:
-        tall = update.shape[0] > update.shape[1]
-        x = (update.T if tall else update) / (jnp.linalg.norm(update) + 1e-12)
+        matrix = update.reshape(-1, update.shape[-1])
+        tall = matrix.shape[0] > matrix.shape[1]
+        x = (matrix.T if tall else matrix) / (jnp.linalg.norm(matrix) + 1e-12)
         for _ in range(5):  # A Newton-Schulz iteration, which drives the singular values towards 1.
             gram = x @ x.T
             x = (3.4445 * jnp.eye(len(x)) - 4.7750 * gram + 2.0315 * gram @ gram) @ x
-        return (x.T if tall else x) * 0.2 * max(x.shape) ** 0.5
+        return (x.T if tall else x).reshape(update.shape) * 0.2 * max(x.shape) ** 0.5
 
     return optax.chain(optax.trace(momentum, nesterov=True), optax.stateless_with_tree_map(orthogonalise))
 
 
 def _muon_or_adam(params: Any) -> Any:
-    """Muon is for the matrices of linear layers. Tables, biases and the rest take Adam."""
-    return jax.tree.map_with_path(
-        lambda path, x: "muon" if path[-1].key == "kernel" and x.ndim == 2 else "adam", params
-    )
+    """Muon is for the kernels of layers. Tables, biases and the rest take Adam."""
+    return jax.tree.map_with_path(lambda path, x: "muon" if path[-1].key == "kernel" else "adam", params)
 
 
 def _decay_matrices(rate: float) -> optax.GradientTransformation:

@@ -188,7 +188,7 @@ def test_tokenisation(corpus, form, tmp_path):
     case = TOKENISATION["corpora"][corpus]
     for name, text in case[form].items():
         (tmp_path / (name + ".raw" * (form == "raw"))).write_bytes(text.encode())
-    config = configure(corpus)
+    config = configure(corpus, None, SET)
     problem = config.make_problem(tmp_path)
     assert problem.vocabulary.tokens == case["vocab"]
     assert {split: problem.ids(split).tolist() for split in case["ids"]} == case["ids"]

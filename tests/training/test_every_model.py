@@ -39,7 +39,10 @@ def test_a_killed_run_ends_bit_identical_to_an_undisturbed_one(model, data_dirs,
     def start(name):
         command = [sys.executable, "-m", "jaxspeech", "train", *tiny.RECIPES[model].flags, "--train_steps=60"]
         command += [f"--data_dir={data_dirs[model]}", f"--output_dir={tmp_path / name}"]
-        environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "compiled")}
+        environment = os.environ | {
+            "JAX_COMPILATION_CACHE_DIR": str(tmp_path / "compiled"),
+            "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
+        }
         root = pathlib.Path(jaxspeech.__file__).parents[1]
         return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, cwd=root, env=environment)
 
@@ -70,7 +73,3 @@ def test_a_moved_run_with_an_awkward_name_evaluates_as_in_training(model, traine
     assert (scores["step"], scores["split"], scores["examples"]) == (tiny.STEPS, "valid", last["examples"])
     assert scores["loss"] == pytest.approx(last["loss"], rel=1e-5)
     assert scores["protocol"].startswith(tiny.RECIPES[model].problem)
-
-
-def test_another_seed_is_another_run(model, train, trained, tmp_path):
-    assert tiny.losses(train(model, tmp_path, random_seed=1))[0] != tiny.losses(trained(model))[0]

@@ -23,7 +23,7 @@ def folder(trained, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"hparams": {"learning_rate": 0.5}}, "learning_rate=0.004, not 0.5"),
+        ({"hparams": {"learning_rate": 0.5}}, "learning_rate=0.006, not 0.5"),
         ({"random_seed": 7}, "random_seed=0, not 7"),
     ],
 )
@@ -90,3 +90,7 @@ def test_a_newer_format_is_refused(folder):
     (folder / "config.json").write_text(json.dumps(config | {"jaxspeech_run_format": 99}))
     with pytest.raises(UserError, match="upgrade"):
         jaxspeech.load(folder)
+
+
+def test_another_seed_gives_other_losses(train, trained, tmp_path):
+    assert tiny.losses(train(MODEL, tmp_path, random_seed=1))[0] != tiny.losses(trained(MODEL))[0]
