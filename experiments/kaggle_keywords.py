@@ -27,8 +27,8 @@ from jaxspeech.cli import shared_flags
 from jaxspeech.cli.program import Program
 from jaxspeech.errors import UserError, abridged
 from jaxspeech.hparams import as_mapping
-from jaxspeech.problems.keywords import layouts
 from jaxspeech.problems.keywords.problem import Keywords
+from jaxspeech.problems.recordings import layouts
 from jaxspeech.recipes.config import Config, configure
 from jaxspeech.tasks.labelling import csv_line
 from jaxspeech.training.run_folder import RunFolder

@@ -15,12 +15,31 @@ from jaxspeech.errors import TrainingError, UserError
 
 if TYPE_CHECKING:
     from jaxspeech.api import Run, import_run, load, train
+    from jaxspeech.api.s4_loader import speech_commands
+    from jaxspeech.api.tfds_builder import KeywordFolder
+    from jaxspeech.downloads.install import download
 
 __version__ = "0.1.0"
-__all__ = ["Run", "TrainingError", "UserError", "import_run", "load", "train"]
+__all__ = [
+    "KeywordFolder",
+    "Run",
+    "TrainingError",
+    "UserError",
+    "download",
+    "import_run",
+    "load",
+    "speech_commands",
+    "train",
+]
+
+_HOMES = {
+    "KeywordFolder": "api.tfds_builder",
+    "download": "downloads.install",
+    "speech_commands": "api.s4_loader",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name in __all__:
-        return getattr(importlib.import_module("jaxspeech.api"), name)
+        return getattr(importlib.import_module(f"jaxspeech.{_HOMES.get(name, 'api')}"), name)
     raise AttributeError(f"module 'jaxspeech' has no attribute {name!r}")

@@ -8,6 +8,10 @@ class UserError(ValueError):
     """A mistake in options or files. The message names the cause and, where known, the cure."""
 
 
+class MissingDataError(UserError):
+    """There is no data where it was said to be. For a benchmark, a download is the cure."""
+
+
 class TrainingError(RuntimeError):
     """Training had to stop. The finished checkpoints are intact."""
 

@@ -7,6 +7,7 @@ import json
 import os
 import pathlib
 import shutil
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -15,6 +16,7 @@ from etils import epath
 from jaxspeech.errors import UserError
 
 PathLike = str | os.PathLike[str]
+TFDS = "tfds:"
 
 
 def is_remote(path: PathLike) -> bool:
@@ -22,10 +24,18 @@ def is_remote(path: PathLike) -> bool:
 
 
 def absolute(path: PathLike) -> epath.Path:
-    """An absolute path. `resolve()` would turn `gs://bucket` into a local path."""
-    if is_remote(path):
+    """An absolute path. `resolve()` would turn `gs://bucket` or `tfds:name` into a local path."""
+    if is_remote(path) or os.fspath(path).startswith(TFDS):
         return epath.Path(path)
     return epath.Path(os.path.abspath(os.path.expanduser(path)))
+
+
+def make_folder(path: epath.Path) -> epath.Path:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(f"cannot make the folder {path}: {error.strerror or error}") from None
+    return path
 
 
 def write_atomically(path: epath.Path, content: str | bytes) -> None:
@@ -46,18 +56,30 @@ def read_json(path: epath.Path) -> Any:
         raise UserError(f"cannot read {path}: {error}") from None
 
 
+@contextlib.contextmanager
+def local_copy(path: epath.Path) -> Iterator[str]:
+    """A local name for a file, for readers that cannot open a remote one."""
+    if not is_remote(path):
+        yield str(path)
+        return
+    with tempfile.NamedTemporaryFile() as copy, path.open("rb") as remote:
+        shutil.copyfileobj(remote, copy)
+        copy.flush()
+        yield copy.name
+
+
 def digest(*values: Any) -> str:
     """A hash of values that JSON can hold."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def stamps(paths: Iterable[epath.Path]) -> list[tuple[str, int, int]]:
+def stamps(paths: Iterable[PathLike]) -> list[tuple[str, int, int]]:
     """Names, sizes and times of change: what tells a cache that its files are still the same."""
     found = []
     for path in paths:
         try:
             if is_remote(path):
-                remote = path.stat()
+                remote = epath.Path(path).stat()
                 found.append((str(path), remote.length, remote.mtime))
             else:
                 local = os.stat(path)

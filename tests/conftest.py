@@ -7,6 +7,7 @@ from etils import epath
 
 import jaxspeech
 from jaxspeech.audio import synthesis
+from jaxspeech.audio.sound import Sound
 from jaxspeech.cli.main import main
 from tests import tiny
 
@@ -42,9 +43,24 @@ def numbers(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def data_dirs(clips, numbers):
+def sounds(tmp_path_factory):
+    """Short recordings of different lengths, in no word's folder."""
+    folder = tmp_path_factory.mktemp("sounds")
+    for n in range(12):
+        Sound(synthesis.say("dip", n, 0)[8000 : 8040 + 13 * n], 16_000).save(folder / f"{n}.wav")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def data_dirs(clips, numbers, sounds):
     """Data for each entry of `tiny.RECIPES`."""
-    return {"keyword_cnn": clips, "transformer_xl": numbers / "train.en", "seq2seq": numbers}
+    return {
+        "keyword_cnn": clips,
+        "transformer_xl": numbers / "train.en",
+        "seq2seq": numbers,
+        "waveforms": sounds,
+        "segments": clips,
+    }
 
 
 @pytest.fixture(scope="session")
@@ -52,11 +68,15 @@ def train(data_dirs):
     """Trains a tiny model on one device, unless told otherwise."""
 
     def train(model, output_dir, hparams=None, **options):
-        recipe = tiny.RECIPES[model]
+        recipe = (tiny.RECIPES | tiny.VARIANTS)[model]
         defaults = {"data_dir": data_dirs[model], "train_steps": tiny.STEPS, "mesh": tiny.one_device()}
         hparams = recipe.hparams | (hparams or {})
         return jaxspeech.train(
-            problem=recipe.problem, output_dir=output_dir, hparams=hparams, **defaults | options
+            problem=recipe.problem,
+            model=recipe.model,
+            output_dir=output_dir,
+            hparams=hparams,
+            **defaults | options,
         )
 
     return train

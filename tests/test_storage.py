@@ -1,4 +1,5 @@
-import concurrent.futures
+import subprocess
+import sys
 
 import pytest
 
@@ -16,11 +17,27 @@ def test_a_failed_build_leaves_no_cache():
     assert [path.name for path in folder.iterdir()] == ["whole"]
 
 
-def test_builders_at_once_build_once():
-    built = []
-    with concurrent.futures.ThreadPoolExecutor(4) as pool:
-        folders = set(pool.map(lambda _: storage.cached("test-v1", "race", built.append), range(4)))
-    assert len(built) == len(folders) == 1
+def test_two_processes_that_want_one_cache_at_once_build_it_once(tmp_path):
+    code = """
+import sys, time
+from jaxspeech import storage
+def build(folder):
+    print("built")
+    time.sleep(0.5)
+    (folder / "whole").write_text("x")
+print("ready", flush=True)
+sys.stdin.read()
+print((storage.cached("test-v1", "race", build) / "whole").read_text())
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with (
+        subprocess.Popen([sys.executable, "-c", code], **pipes) as a,
+        subprocess.Popen([sys.executable, "-c", code], **pipes) as b,
+    ):
+        assert a.stdout.readline() == b.stdout.readline() == "ready\n"
+        a.stdin.close()
+        b.stdin.close()
+        assert sorted([a.stdout.read(), b.stdout.read()]) == ["built\nx\n", "x\n"]
 
 
 def test_a_bucket_stays_a_bucket():

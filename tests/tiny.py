@@ -16,11 +16,16 @@ RHYTHM = {"log_every": 1, "save_every": 4}
 class Recipe(NamedTuple):
     problem: str
     hparams: dict
+    model: str | None = None
 
     @property
     def flags(self):
         hparams = ",".join(f"{name}={spell(value)}" for name, value in self.hparams.items())
-        return [f"--problem={self.problem}", f"--hparams={hparams}"]
+        return [
+            f"--problem={self.problem}",
+            f"--hparams={hparams}",
+            *[f"--model={self.model}"] * bool(self.model),
+        ]
 
 
 # No batch size divides by 8, so that runs on 8 devices have weightless rows.
@@ -71,6 +76,15 @@ RECIPES = {
         },
     ),
 }
+_LAYER = {"n_layer": 1, "d_model": 8, "n_head": 2, "d_head": 4, "d_inner": 8, "tgt_len": 16, "mem_len": 8}
+_LAYER |= RHYTHM | {"batch_size": 3, "optimizer": "adamw"}
+VARIANTS = {
+    "waveforms": Recipe("waveforms", _LAYER | {"eval_every": 4}),
+    "segments": Recipe(
+        "keywords", _LAYER | {"features": "raw", "dropped_rate": 10, "sr": 8}, "transformer_xl"
+    ),
+}
+"""The models on their other tasks."""
 
 GERMAN = "null eins zwei drei vier fünf sechs sieben acht neun".split()
 ENGLISH = "zero one two three four five six seven eight nine".split()

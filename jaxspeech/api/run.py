@@ -106,18 +106,25 @@ class Run:
         A language model takes lines, and scores each on its own. Its results have `text`, `tokens`,
         `unknown`, `log_prob`, `loss` and `perplexity`.
 
+        A waveform model takes what a keyword run does. Its results have `fname`, `samples`, `loss` and
+        `bits_per_token`.
+
         A translation run takes sentences. Its results have `text`, and `n_best` with each one's
         `text`, `score`, `tokens` and `attention`. The runs in `ensemble` join in the search.
         """
         return predictor_of(self, ensemble).predict(inputs, decode_hparams)
 
-    def generate(self, prompt: str | Sequence[str] = "", *, length: int = 200, **options: Any) -> list[str]:
+    def generate(self, prompt: Any = "", *, length: int | None = None, **options: Any) -> list[Any]:
         """Carries each prompt on by `length` tokens. A sample starts with its prompt.
 
+        A language model takes strings and gives strings. A waveform model takes paths or arrays, and
+        its results have `samples` (int16), `sample_rate` and `save(path)`.
+
         Args:
+          length: By default 200 tokens, or one second of audio.
           options: `temperature`, `top_k`, `top_p`, `seed`, `num_samples` and `batch_size`.
         """
-        if length < 0:
+        if (length or 0) < 0:
             raise UserError(f"length must be at least 0, not {length}")
         return self._predictor.generate(prompt, length, options)
 

@@ -26,7 +26,7 @@ class AugmentHParams(Group):
     gain_db: float = hparam(0.0, "Largest change of level, either way.", least=0, most=100)
     noise_prob: float = hparam(0.0, "Chance of mixing noise into a clip.", least=0, most=1)
     noise_snr_db: float = hparam(5.0, "Lowest ratio of clip to noise; the highest is 30 dB more.")
-    time_masks: int = hparam(0, "SpecAugment masks over time.", least=0)
+    time_masks: int = hparam(0, "SpecAugment masks over time. Raw samples get none.", least=0)
     time_mask_width: int = hparam(10, "Most frames in one.", least=0)
     frequency_masks: int = hparam(0, "SpecAugment masks over frequency.", least=0)
     frequency_mask_width: int = hparam(5, "Most bands in one.", least=0)

@@ -1,15 +1,17 @@
-"""Spectral features, computed on the device from waveforms."""
+"""Features of waveforms. The step computes them on the device, and the same code serves NumPy's arrays."""
 
 from __future__ import annotations
 
 import dataclasses
 from typing import TYPE_CHECKING, Literal
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxspeech.errors import UserError
 from jaxspeech.hparams import Group, hparam
+from jaxspeech.ops.frames import frames, hann
 from jaxspeech.ops.phase import arctan2
 
 if TYPE_CHECKING:
@@ -20,13 +22,15 @@ if TYPE_CHECKING:
 class FeatureHParams(Group):
     """What the model sees of a waveform."""
 
-    features: Literal["log_mel", "amplitude_phase"] = hparam(
-        "log_mel", "Log-mel energies, or the Kaggle CNN's two planes."
+    features: Literal["log_mel", "mfcc", "raw", "amplitude_phase"] = hparam(
+        "log_mel", "`amplitude_phase` is the Kaggle CNN's two planes."
     )
     frame_length: int = hparam(400, "Samples in a frame.", least=2)
     frame_step: int = hparam(160, "Samples between frames.", least=1)
     fft_length: int = hparam(512, "Size of the DFT; even.", least=2)
-    mel_bands: int = hparam(40, "Bands of `log_mel`.", least=1)
+    centred: bool = hparam(False, "Reflect half a frame of samples at each end.")
+    mel_bands: int = hparam(40, "Bands of `log_mel`, and behind `mfcc`.", least=2)
+    mfcc_coefficients: int = hparam(20, "Coefficients that `mfcc` keeps.", least=2)
     mel_floor: float = hparam(1e-6, "Added to the energies before the logarithm.", above=0)
 
     def validate(self) -> None:
@@ -34,36 +38,43 @@ class FeatureHParams(Group):
             raise UserError(
                 f"fft_length={self.fft_length} must be even and at least frame_length={self.frame_length}"
             )
+        if self.features == "mfcc" and self.mfcc_coefficients > self.mel_bands:
+            raise UserError(f"mfcc_coefficients={self.mfcc_coefficients} exceeds mel_bands={self.mel_bands}")
+
+    def steps(self, samples: int) -> int:
+        """The length in time of the features of so many samples."""
+        if self.features == "raw":
+            return samples
+        return (
+            1 + (samples + self.centred * (self.frame_length // 2 * 2) - self.frame_length) // self.frame_step
+        )
 
 
 def compute(
     waveform: Float[Array, "B L"], hparams: FeatureHParams, sample_rate: int
 ) -> Float[Array, "B T F C"]:
-    """The features that `hparams` names, of int16 samples divided by 32768."""
+    """The features that `hparams` names, of int16 samples divided by 32768. `raw` has one band."""
+    if hparams.features == "raw":
+        return waveform[..., None, None]
     if hparams.features == "amplitude_phase":
         return amplitude_phase(stft(waveform * (32768 / 32767), hparams))  # The original's scale.
-    spectrum = stft(waveform, hparams)
+    xp, spectrum = waveform.__array_namespace__(), stft(waveform, hparams)
     filters = mel_filters(sample_rate, hparams.fft_length, hparams.mel_bands)
-    energies = jnp.matmul(spectrum.real**2 + spectrum.imag**2, filters, precision="highest")
-    return jnp.log(energies + hparams.mel_floor)[..., None]
+    with jax.default_matmul_precision("highest"):
+        x = xp.log((spectrum.real**2 + spectrum.imag**2) @ filters + hparams.mel_floor)
+        if hparams.features == "mfcc":
+            x = x @ dct_matrix(hparams.mel_bands, hparams.mfcc_coefficients)
+    return x[..., None]
 
 
 def stft(waveform: Float[Array, "B L"], hparams: FeatureHParams) -> Complex[Array, "B T F"]:
-    """The DFT of each whole frame under a periodic Hann window, with no centring."""
-    length = hparams.frame_length
-    window = (0.5 - 0.5 * np.cos(2 * np.pi * np.arange(length) / length)).astype(np.float32)
-    return jnp.fft.rfft(frames(waveform, length, hparams.frame_step) * window[None, None], hparams.fft_length)
-
-
-def frames(waveform: Float[Array, "B L"], length: int, step: int) -> Float[Array, "B T length"]:
-    """Frame t is `waveform[t * step : t * step + length]`, built from slices and not a gather."""
-    rows, samples = waveform.shape
-    if samples < length:
-        raise UserError(f"a clip of {samples} samples is shorter than frame_length={length}")
-    count, hops = 1 + (samples - length) // step, -(-length // step)
-    needed = (count + hops - 1) * step
-    blocks = jnp.pad(waveform[:, :needed], ((0, 0), (0, max(needed - samples, 0)))).reshape(rows, -1, step)
-    return jnp.concatenate([blocks[:, i : i + count] for i in range(hops)], axis=-1)[..., :length]
+    """The DFT of each whole frame under a periodic Hann window."""
+    xp, length = waveform.__array_namespace__(), hparams.frame_length
+    if hparams.centred:
+        waveform = xp.pad(waveform, ((0, 0), (length // 2, length // 2)), mode="reflect")
+    return xp.fft.rfft(
+        frames(waveform, length, hparams.frame_step) * hann(length)[None, None], hparams.fft_length
+    )
 
 
 def amplitude_phase(spectrum: Complex[Array, "B T F"]) -> Float[Array, "B T F 2"]:
@@ -83,3 +94,9 @@ def mel_filters(sample_rate: int, fft_length: int, bands: int) -> Float[np.ndarr
     rising = (hertz - edges[:-2]) / (edges[1:-1] - edges[:-2])
     falling = (edges[2:] - hertz) / (edges[2:] - edges[1:-1])
     return np.maximum(0, np.minimum(rising, falling)).astype(np.float32)
+
+
+def dct_matrix(bands: int, coefficients: int) -> Float[np.ndarray, "bands coefficients"]:
+    """The orthonormal DCT-II."""
+    basis = np.cos(np.pi * (np.arange(bands)[:, None] + 0.5) * np.arange(coefficients) / bands)
+    return (basis / np.linalg.norm(basis, axis=0)).astype(np.float32)

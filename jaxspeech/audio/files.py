@@ -1,13 +1,15 @@
 """Finding and decoding audio files. Every sound becomes mono int16 at the rate asked for."""
 
 import io
+import os
+import wave
 from collections.abc import Iterator
 
 import numpy as np
 from etils import epath
 
 from jaxspeech.errors import UserError
-from jaxspeech.storage import PathLike
+from jaxspeech.storage import PathLike, is_remote
 from jaxspeech.text.reading import open_bytes
 
 SUFFIXES = frozenset(
@@ -25,35 +27,62 @@ def is_stray(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "@eaDir", "__pycache__")
 
 
-def find(folder: epath.Path, _above: frozenset[epath.Path] = frozenset()) -> Iterator[epath.Path]:
+def find(folder: epath.Path) -> Iterator[epath.Path]:
     """The audio files at any depth below `folder`, sorted by name."""
-    real = folder.resolve()
+    return (folder / name for name in find_names(folder))
+
+
+def find_names(folder: PathLike, _above: frozenset[str] = frozenset()) -> Iterator[str]:
+    """`find` as relative names, which is many times faster than making paths."""
+    real = os.fspath(folder) if is_remote(folder) else os.path.realpath(folder)
     if real in _above:  # A link back up the tree.
         return
     try:
-        children = sorted(folder.iterdir(), key=lambda path: path.name)
+        entries = epath.Path(folder).iterdir() if is_remote(folder) else os.scandir(folder)
+        children = sorted((entry.name, entry.is_dir()) for entry in entries if not is_stray(entry.name))
     except OSError as error:
-        raise UserError(f"cannot list {folder}: {error.strerror}") from None
-    for path in children:
-        if is_stray(path.name):
-            continue
-        if path.is_dir():
-            yield from find(path, _above | {real})
-        elif path.suffix.lower() in SUFFIXES:
-            yield path
+        raise UserError(f"cannot list {folder}: {error.strerror or error}") from None
+    for name, is_folder in children:
+        if is_folder:
+            yield from (
+                f"{name}/{inner}" for inner in find_names(os.path.join(folder, name), _above | {real})
+            )
+        elif os.path.splitext(name)[1].lower() in SUFFIXES:
+            yield name
+
+
+def search(path: str) -> list[str]:
+    """A file itself, or the audio files of a folder, with their paths spelt as `path` is."""
+    if not epath.Path(path).is_dir():
+        return [path]
+    if found := [os.path.join(path, name) for name in find_names(path)]:
+        return found
+    raise UserError(f"{path} has no audio files")
+
+
+def to_wav(samples: np.ndarray, sample_rate: int) -> bytes:
+    """A mono WAV file of int16 samples."""
+    content = io.BytesIO()
+    with wave.open(content, "wb") as file:
+        file.setparams((1, 2, sample_rate, len(samples), "NONE", ""))
+        file.writeframes(samples.astype("<i2").tobytes())
+    return content.getvalue()
 
 
 def read(path: PathLike, sample_rate: int) -> np.ndarray:
     """Decodes a file of any common format, or raises a `UserError` that names it."""
     with open_bytes(path) as file:
-        content = file.read()
+        return from_bytes(file.read(), sample_rate, str(path))
+
+
+def from_bytes(content: bytes, sample_rate: int, name: str) -> np.ndarray:
     try:
         samples, rate = _decode(content)
         if np.abs(samples).max(initial=0) > _INTEGER_SCALE:
             samples = samples / 32768
         return from_array(samples, rate, sample_rate)
     except UserError as error:
-        raise UserError(f"cannot use {path}: {error}") from None
+        raise UserError(f"cannot use {name}: {error}") from None
 
 
 def from_array(samples: np.ndarray, rate: int, sample_rate: int) -> np.ndarray:

@@ -1,7 +1,8 @@
-"""Samples text from a language model. Each sample starts with its prompt.
+"""Samples text from a language model, or WAV files from a waveform model. Each starts with its prompt.
 
-Example:
+Examples:
   jaxspeech generate --run=run --prompt='ROMEO:' --length=300 --temperature=0.8 --top_p=0.95
+  jaxspeech generate --run=run --prompt=start.wav --length=8000 --num_samples=4 --output=samples
 """
 
 from absl.flags import FlagValues
@@ -12,15 +13,17 @@ from jaxspeech.errors import UserError
 
 program = Program(__doc__)
 shared_flags.define_run(program)
-program.string("prompt", "", "The text to carry on from.")
-program.integer("length", 200, "Tokens to add.")
-program.string("output", None, "A file to write, in place of standard output.")
+program.string("prompt", "", "The text, or the audio file, to carry on from.")
+program.integer("length", None, "Tokens or samples to add. By default 200 tokens, or one second.")
+program.string(
+    "output", None, "A file to write, in place of standard output. For audio, a .wav file or a folder."
+)
 program.number("temperature", None, "Below 1 is safer, and 0 always takes the likeliest token. By default 1.")
 program.integer("top_k", None, "Draw from this many likeliest tokens.")
 program.number("top_p", None, "Draw from the fewest likeliest tokens that have this much probability.")
-program.integer("seed", None, "The same seed gives the same text. By default 0.")
+program.integer("seed", None, "The same seed gives the same samples. By default 0.")
 program.flags["random_seed"] = program.flags["seed"]
-program.integer("num_samples", None, "Samples to draw, in batches. A line of dashes stands between them.")
+program.integer("num_samples", None, "Samples to draw, in batches. A line of dashes stands between texts.")
 program.string("decode_hparams", "", "The same options in one flag, and batch_size.")
 
 _OPTIONS = ("temperature", "top_k", "top_p", "seed", "num_samples")
@@ -28,19 +31,14 @@ _OPTIONS = ("temperature", "top_k", "top_p", "seed", "num_samples")
 
 def action(flags: FlagValues, paths: list[str]) -> None:
     from jaxspeech import storage
+    from jaxspeech.api.run import predictor_of
     from jaxspeech.hparams import as_mapping
 
     options = {name: flags[name].value for name in _OPTIONS if flags[name].value is not None}
     for name in options.keys() & as_mapping(flags.decode_hparams).keys():
         raise UserError(f"{name} is given twice: as a flag and in --decode_hparams")
+    if (flags.length or 0) < 0:
+        raise UserError(f"length must be at least 0, not {flags.length}")
     output = storage.absolute(flags.output) if flags.output else None
-    if output and (output.is_dir() or not output.parent.exists()):
-        raise UserError(f"--output={flags.output} must be a file in a folder that exists")
-    samples = shared_flags.load_run(flags).generate(
-        flags.prompt, length=flags.length, **options, **as_mapping(flags.decode_hparams)
-    )
-    text = f"\n{'-' * 40}\n".join(samples) + "\n"
-    if output:
-        storage.write_atomically(output, text)
-    else:
-        print(text, end="")
+    options |= as_mapping(flags.decode_hparams)
+    predictor_of(shared_flags.load_run(flags)).write_samples(flags.prompt, flags.length, options, output)

@@ -14,6 +14,7 @@ COMMANDS = {
     "predict": "predict",
     "generate": "generate",
     "import": "importing",
+    "download": "download",
     "list": "listing",
     "demo": "demo",
 }

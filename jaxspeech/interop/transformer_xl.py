@@ -12,6 +12,7 @@ from jaxspeech.hparams import HParams
 from jaxspeech.interop import tf_checkpoint
 from jaxspeech.interop.importer import Importer, Take
 from jaxspeech.models.transformer_xl import TransformerXLHParams
+from jaxspeech.ops.stacked import STACKED
 from jaxspeech.problems.text.corpora import KINDS, PREPARED
 from jaxspeech.problems.text.problem import PICKLE
 from jaxspeech.text import corpus_pickle
@@ -120,11 +121,18 @@ class TransformerXLImporter(Importer):
         return to_assets(kind.tokeniser, kind.vocabulary(tokens))
 
     def fetch(self, path: tuple[str, ...], shape: tuple[int, ...], take: Take) -> np.ndarray:
-        if len(path) == 1:
-            return take(f"transformer/{path[0]}", shape)
         if path[0] == "vocabulary":
             return self._fetch_vocabulary(path[1], shape, take)
-        layer, (part, leaf) = f"transformer/{path[0].replace('layers_', 'layer_')}", path[-2:]
+        if path[1] != STACKED:
+            return take(f"transformer/{'/'.join(path[1:])}", shape)
+        layers = (f"transformer/layer_{index}" for index in range(shape[0]))
+        return np.stack(
+            [self._fetch_in_layer(layer, path[-2], path[-1], shape[1:], take) for layer in layers]
+        )
+
+    def _fetch_in_layer(
+        self, layer: str, part: str, leaf: str, shape: tuple[int, ...], take: Take
+    ) -> np.ndarray:
         if part in ("query", "key", "value"):
             joined = take(f"{layer}/rel_attn/qkv/kernel", (shape[0], 3 * shape[1]))
             return np.split(joined, 3, axis=1)[("query", "key", "value").index(part)]

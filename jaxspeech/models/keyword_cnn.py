@@ -15,6 +15,7 @@ import jax.numpy as jnp
 
 from jaxspeech.errors import UserError
 from jaxspeech.hparams import Group, hparam
+from jaxspeech.models.filterbank import Filterbank
 from jaxspeech.ops.conv_pool import conv_pool
 from jaxspeech.ops.dropout import dropout
 from jaxspeech.ops.elu import elu
@@ -104,6 +105,8 @@ class KeywordCnn(nn.Module):
         train: bool = False,
     ) -> Float[Array, "B K"]:
         """Rows whose `weight` is 0 are left out of the batch statistics."""
+        if features.shape[2] == 1:  # Raw samples.
+            features = Filterbank(length=400, step=160, bands=40, name="filterbank")(features)
         hparams, (rows, frames, bands, planes) = self.hparams, features.shape
         if min(frames, bands) < 2 ** len(hparams.channels):
             raise UserError(

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax.sharding import PartitionSpec
 
 DATA_AXIS = "data"
@@ -39,3 +40,10 @@ def over_rows(function: Callable[..., Any], *, shared: int = 0, total: Any = Fal
         return mapped(*arguments)
 
     return call
+
+
+def where_rows(condition: jax.Array, chosen: Any, other: Any) -> Any:
+    """`jnp.where` by row, over two trees whose arrays have the batch first."""
+    return jax.tree.map(
+        lambda a, b: jnp.where(condition.reshape(-1, *[1] * (a.ndim - 1)), a, b), chosen, other
+    )

@@ -30,6 +30,11 @@ class Problem(abc.ABC):
     fingerprint: str
     protocol: str
 
+    @classmethod
+    def check(cls, hparams: HParams) -> None:
+        """Refuses hparams of different groups that do not fit together. It reads no data."""
+        del hparams
+
     @abc.abstractmethod
     def __init__(self, hparams: HParams, data_dir: epath.Path, assets: Assets | None = None) -> None: ...
 

@@ -5,7 +5,7 @@ import re
 from etils import epath
 
 from jaxspeech.batches import SPLITS, Split
-from jaxspeech.errors import UserError
+from jaxspeech.errors import MissingDataError
 
 _WORDS = {"train": "train|training", "valid": "val|valid|validation|dev", "test": "test|testing|tst"}
 
@@ -19,7 +19,7 @@ def split_of(name: str) -> Split | None:
 def list_files(folder: epath.Path) -> list[epath.Path]:
     """A folder's own files by name, less hidden ones, backups and archives."""
     if not folder.is_dir():
-        raise UserError(f"{folder} does not exist")
+        raise MissingDataError(f"{folder} does not exist")
     skipped = ("~", ".bak", ".zip", ".gz", ".tgz", ".xz", ".bz2", ".tfrecords", ".json", ".pkl")
     files = (
         path for path in folder.iterdir() if not path.name.startswith(".") and not path.name.endswith(skipped)

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import shlex
 from collections.abc import Mapping
 from typing import Any
 
 from jaxspeech import storage
 from jaxspeech.batches import Assets, BatchHParams
 from jaxspeech.devices import Devices
-from jaxspeech.errors import UserError
+from jaxspeech.errors import MissingDataError, UserError, abridged
 from jaxspeech.hparams import HParams, Overrides, as_mapping, spell
 from jaxspeech.problems.base import Problem
-from jaxspeech.recipes.catalogue import MODELS, PROBLEMS, SETS
+from jaxspeech.recipes.catalogue import MODELS, PROBLEMS, SETS, use_of
 from jaxspeech.storage import PathLike
 from jaxspeech.tasks.base import Task
 from jaxspeech.training.loop import LoopHParams
@@ -70,15 +71,22 @@ class Config:
         changes = self.hparams.resolve(overrides)
         for name in changes.keys() & TRAINING_ONLY:
             raise UserError(f"hparam {name!r} matters only in training")
-        return dataclasses.replace(
-            self, hparams=self.hparams.for_evaluation().replace(changes).for_evaluation()
-        )
+        hparams = self.hparams.for_evaluation().replace(changes).for_evaluation()
+        PROBLEMS[self.problem].problem.check(hparams)
+        return dataclasses.replace(self, hparams=hparams)
 
     def make_problem(self, data_dir: PathLike, assets: Assets | None = None) -> Problem:
-        return PROBLEMS[self.problem].problem(self.hparams, storage.absolute(data_dir), assets)
+        entry = PROBLEMS[self.problem]
+        try:
+            return entry.problem(self.hparams, storage.absolute(data_dir), assets)
+        except MissingDataError as error:
+            if not entry.download:
+                raise
+            command = shlex.join(["jaxspeech", "download", entry.download, f"--data_dir={data_dir}"])
+            raise MissingDataError(f"{error}. To fetch the data, run:\n  {command}") from None
 
     def make_task(self, assets: Assets) -> Task:
-        model = MODELS[self.model]
+        model = use_of(self.model, self.problem)
         return PROBLEMS[self.problem].task(
             self.hparams, assets, functools.partial(model.module, self.hparams[model.hparams])
         )
@@ -97,12 +105,7 @@ class Config:
 
 def default_hparams(problem: str, model: str) -> HParams:
     """Every hparam that this pair has."""
-    data, network = PROBLEMS[problem], MODELS[model]
-    if data.task not in network.tasks:
-        fitting = [name for name, entry in MODELS.items() if data.task in entry.tasks]
-        raise UserError(
-            f"the model {model!r} cannot learn the problem {problem!r}; use {' or '.join(fitting)}"
-        )
+    data, network = PROBLEMS[problem], use_of(model, problem)
     groups = (
         *data.problem.groups,
         *data.task.groups,
@@ -138,11 +141,16 @@ def configure(
     if not 0 <= random_seed < 2**32:
         raise UserError(f"random_seed must be from 0 to {2**32 - 1}, not {random_seed}")
 
-    if stored and model in (None, stored.model) and PROBLEMS[problem].task in MODELS[stored.model].tasks:
+    if stored and model in (None, stored.model) and PROBLEMS[problem].task in MODELS[stored.model].uses:
         hparams_set = hparams_set or stored.hparams_set
     model, hparams_set = _choose(problem, model, hparams_set)
     defaults, preset = default_hparams(problem, model), PROBLEMS[problem].preset
     known = defaults.values()
+    if foreign := sorted(SETS[hparams_set].values.keys() - known.keys()):
+        raise UserError(
+            f"the hparams set {hparams_set!r} is for problems like {SETS[hparams_set].problem!r}; "
+            f"{problem!r} has no {abridged(foreign, 3)}"
+        )
     # An override of `x` should show in evaluation too, so it displaces the set's `eval_x`.
     displaced = {f"eval_{name}": None for name in overrides if f"eval_{name}" in known}
     inherited, resumed = {}, False
@@ -153,6 +161,7 @@ def configure(
     chosen = defaults.replace(SETS[hparams_set].values, preset, displaced, inherited, overrides)
     chosen = _fit_warmup(chosen, settled=resumed or "warmup_steps" in overrides)
     chosen.for_evaluation()  # Validates the `eval_` values now, and not after the first stretch of training.
+    PROBLEMS[problem].problem.check(chosen)
     return Config(problem, model, hparams_set, random_seed, chosen)
 
 
@@ -160,7 +169,7 @@ def _choose(problem: str, model: str | None, hparams_set: str | None) -> tuple[s
     if not hparams_set:
         hparams_set = PROBLEMS[problem].default_set
         if model and SETS[hparams_set].model != model:
-            hparams_set = MODELS[model].default_set
+            hparams_set = use_of(model, problem).default_set
     owner = SETS[hparams_set].model
     if model and MODELS[model] is not MODELS[owner]:
         raise UserError(f"the hparams set {hparams_set!r} is for the model {owner!r}, not {model!r}")

@@ -5,6 +5,7 @@ import inspect
 import typing
 from typing import Literal
 
+from jaxspeech.downloads.sources import SOURCES
 from jaxspeech.errors import unknown_name
 from jaxspeech.hparams import spell
 from jaxspeech.recipes.catalogue import MODELS, PROBLEMS, SETS
@@ -18,11 +19,12 @@ def catalogue() -> str:
         },
         "Models": {name: entry.summary for name, entry in MODELS.items()},
         "Hparams sets": {name: entry.summary for name, entry in SETS.items()},
+        "Downloads": {name: source.summary for name, source in SOURCES.items()},
     }
     lines = []
     for title, rows in sections.items():
         lines += [f"{title}:", *(f"  {name:26}{summary}" for name, summary in rows.items()), ""]
-    return "\n".join([*lines, "`jaxspeech list NAME` shows the hparams of any of these."])
+    return "\n".join([*lines, "`jaxspeech list NAME` shows the hparams of a problem, model or set."])
 
 
 def hparams_of(name: str) -> str:
@@ -30,11 +32,8 @@ def hparams_of(name: str) -> str:
     if name in PROBLEMS:
         config = configure(name)
     elif name in MODELS or name in SETS:
-        hparams_set = name if name in SETS else MODELS[name].default_set
-        tasks = MODELS[SETS[hparams_set].model].tasks
-        fitting = [problem for problem, entry in PROBLEMS.items() if entry.task in tasks]
-        usual = [problem for problem in fitting if PROBLEMS[problem].default_set == hparams_set]
-        config = configure((usual or fitting)[0], hparams_set=hparams_set)
+        hparams_set = name if name in SETS else next(iter(MODELS[name].uses.values())).default_set
+        config = configure(SETS[hparams_set].problem, hparams_set=hparams_set)
     else:
         raise unknown_name("problem, model or set", name, [*PROBLEMS, *MODELS, *SETS])
     lines = [f"--problem={config.problem} --model={config.model} --hparams_set={config.hparams_set}"]

@@ -1,8 +1,9 @@
 """Keyword spotting. `docs/keywords.md` has each set's command, time and score."""
 
-from jaxspeech.models.keyword_cnn import KeywordCnn, KeywordCnnHParams
+from typing import Any
+
 from jaxspeech.problems.keywords.problem import Keywords
-from jaxspeech.recipes.catalogue import MODELS, PROBLEMS, SETS, ModelEntry, ProblemEntry, SetEntry
+from jaxspeech.recipes.catalogue import PROBLEMS, SETS, ProblemEntry, SetEntry
 from jaxspeech.tasks.classification import Classification
 
 TEN_WORDS = "yes no up down left right on off stop go".split()
@@ -11,31 +12,39 @@ ALL_WORDS = (
     "bird dog eight follow four happy learn nine off one seven six stop three two wow zero"
 ).split()
 
-MODELS.add(
-    "keyword_cnn",
-    ModelEntry(
-        "Four convolutional blocks on a spectrogram.",
-        KeywordCnn,
-        KeywordCnnHParams,
-        (Classification,),
-        "keyword_cnn_base",
-    ),
-)
+_S4 = {
+    "other_classes": False,
+    "require_words": False,
+    "long_clips": "first",
+    "features": "raw",
+    "normalise": "channel",
+    "frame_length": 200,
+    "frame_step": 100,
+    "fft_length": 200,
+    "centred": True,
+    "mel_bands": 64,
+}
 
-for name, summary, preset in [
-    ("keywords", "Your own clips, in a folder for each word.", {}),
-    (
-        "speech_commands_12",
-        "Speech Commands: ten words, silence and unknown.",
-        {"words": TEN_WORDS, "unknown_per_keyword": 0.1},
-    ),
-    (
-        "speech_commands_35",
-        "Speech Commands v0.02: all 35 words.",
-        {"words": ALL_WORDS, "other_classes": False},
-    ),
-]:
-    PROBLEMS.add(name, ProblemEntry(summary, Keywords, Classification, "keyword_cnn_base", preset))
+
+def _add_problem(name: str, summary: str, **preset: Any) -> None:
+    download = "speech_commands" if preset else None
+    PROBLEMS.add(name, ProblemEntry(summary, Keywords, Classification, "keyword_cnn_base", preset, download))
+
+
+_add_problem("keywords", "Your own clips, in a folder for each word.")
+_add_problem(
+    "speech_commands_12",
+    "Speech Commands: ten words, silence and unknown.",
+    words=TEN_WORDS,
+    unknown_per_keyword=0.1,
+)
+_add_problem(
+    "speech_commands_35", "Speech Commands v0.02: all 35 words.", words=ALL_WORDS, other_classes=False
+)
+_add_problem(
+    "sc10", "S4's ten words of Speech Commands, raw or as MFCC.", words=TEN_WORDS, only_seconds=1, **_S4
+)
+_add_problem("sc35", "S4's 35 words.", words=ALL_WORDS, **_S4)
 
 _BASE = {
     "train_steps": 4500,
@@ -57,13 +66,35 @@ _BASE = {
     "time_masks": 2,
     "frequency_masks": 2,
 }
-SETS.add("keyword_cnn_base", SetEntry("Log-mels, augmentation and Muon.", "keyword_cnn", _BASE))
+SETS.add("keyword_cnn_base", SetEntry("Log-mels, augmentation and Muon.", "keyword_cnn", "keywords", _BASE))
+
+_SEGMENTS = {
+    **{name: value for name, value in _BASE.items() if name not in ("keep_prob", "batch_norm_decay")},
+    "pre_norm": True,
+    "zero_memory": False,
+    "n_layer": 3,
+    "d_model": 64,
+    "n_head": 2,
+    "d_head": 32,
+    "d_inner": 192,
+    "dropatt": 0,
+    "tgt_len": 50,
+    "mem_len": 50,
+    "batch_size": 32,
+    "learning_rate": 3e-3,
+    "train_steps": 3000,
+}
+SETS.add(
+    "transformer_xl_clips",
+    SetEntry("A small classifier of long sequences.", "transformer_xl", "sc10", _SEGMENTS),
+)
 
 SETS.add(
     "keyword_cnn_kaggle",
     SetEntry(
         "The Kaggle baseline's features, network and optimiser.",
         "keyword_cnn",
+        "keywords",
         {
             "words": TEN_WORDS,
             "require_words": False,

@@ -2,30 +2,19 @@
 
 from typing import Any
 
-from jaxspeech.models.transformer_xl import TransformerXL, TransformerXLHParams
 from jaxspeech.problems.text.problem import Text
-from jaxspeech.recipes.catalogue import MODELS, PROBLEMS, SETS, ModelEntry, ProblemEntry, SetEntry
+from jaxspeech.recipes.catalogue import PROBLEMS, SETS, ProblemEntry, SetEntry
 from jaxspeech.tasks.language_modelling import LanguageModelling
 
 _CHARS, _WORDS = "transformer_xl_chars", "transformer_xl_words"
 
-MODELS.add(
-    "transformer_xl",
-    ModelEntry(
-        "A transformer with a memory of earlier segments.",
-        TransformerXL,
-        TransformerXLHParams,
-        (LanguageModelling,),
-        _WORDS,
-    ),
-)
-
 
 def _add_problem(name: str, summary: str, default_set: str, **preset: Any) -> None:
-    if not name.startswith("text_"):
+    download = None if name.startswith("text_") else name
+    if download:
         preset["batching"] = "original"
     preset["corpus"] = name.removeprefix("text_")
-    PROBLEMS.add(name, ProblemEntry(summary, Text, LanguageModelling, default_set, preset))
+    PROBLEMS.add(name, ProblemEntry(summary, Text, LanguageModelling, default_set, preset, download))
 
 
 _WT103_CUTOFFS, _LM1B_CUTOFFS = [20_000, 40_000, 200_000], [60_000, 100_000, 640_000]
@@ -41,7 +30,9 @@ _add_problem("text8", "text8.", "text8_base")
 
 
 def _add_set(name: str, summary: str, values: dict[str, Any]) -> None:
-    SETS.add(name, SetEntry(summary, "transformer_xl", values))
+    benchmark = name.partition("_")[0]
+    problem = benchmark if benchmark in PROBLEMS else "text_chars" if name == _CHARS else "text_words"
+    SETS.add(name, SetEntry(summary, "transformer_xl", problem, values))
 
 
 _SMALL = {

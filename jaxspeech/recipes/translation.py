@@ -1,20 +1,9 @@
 """Translation. `docs/translation.md` has the commands, times and scores."""
 
-from jaxspeech.models.seq2seq import Seq2Seq, Seq2SeqHParams
 from jaxspeech.problems.translate.problem import Translate
-from jaxspeech.recipes.catalogue import MODELS, PROBLEMS, SETS, ModelEntry, ProblemEntry, SetEntry
+from jaxspeech.recipes.catalogue import PROBLEMS, SETS, ProblemEntry, SetEntry
 from jaxspeech.tasks.translation import Translation
 
-MODELS.add(
-    "seq2seq",
-    ModelEntry(
-        "An LSTM encoder and decoder, with attention.",
-        Seq2Seq,
-        Seq2SeqHParams,
-        (Translation,),
-        "seq2seq_base",
-    ),
-)
 PROBLEMS.add("translate", ProblemEntry("Your own parallel text.", Translate, Translation, "seq2seq_base"))
 
 _BASE = {
@@ -46,7 +35,12 @@ _BASE = {
 }
 SETS.add(
     "seq2seq_base",
-    SetEntry("Subwords, a bidirectional encoder, attention, tied embeddings and AdamW.", "seq2seq", _BASE),
+    SetEntry(
+        "Subwords, a bidirectional encoder, attention, tied embeddings and AdamW.",
+        "seq2seq",
+        "translate",
+        _BASE,
+    ),
 )
 
 # The model's and the search's own defaults are the original's. It counts epochs, not steps.
@@ -59,4 +53,4 @@ _CAFFE2 = {
     "clip_gradients": 1.0,
     "train_steps": 10_000,
 }
-SETS.add("seq2seq_caffe2", SetEntry("The original program's defaults.", "seq2seq", _CAFFE2))
+SETS.add("seq2seq_caffe2", SetEntry("The original program's defaults.", "seq2seq", "translate", _CAFFE2))

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 import flax.linen as nn
 import jax
 import numpy as np
+from etils import epath
 
 from jaxspeech.batches import Assets, Batch, Split
 from jaxspeech.devices import Devices
@@ -19,6 +20,7 @@ from jaxspeech.hparams import Group, HParams, Overrides, hparam
 from jaxspeech.problems.base import Problem
 
 T = TypeVar("T")
+_CANNOT_GENERATE = "only a language model or a waveform model can generate; use predict with this run"
 
 Variables = Mapping[str, Any]
 """Flax collections: `params`, and others such as `batch_stats`."""
@@ -98,8 +100,14 @@ class Predictor(abc.ABC):
     def lines(self, paths: Sequence[str], options: Overrides) -> Iterator[str | UserError]:
         """What `jaxspeech predict` prints, with an error in place of each input that is unusable."""
 
-    def generate(self, prompts: Any, length: int, options: Overrides) -> list[Any]:
-        raise UserError("only a language model can generate; use predict with this run")
+    def generate(self, prompts: Any, length: int | None, options: Overrides) -> list[Any]:
+        raise UserError(_CANNOT_GENERATE)
+
+    def write_samples(
+        self, prompt: str, length: int | None, options: Overrides, output: epath.Path | None
+    ) -> None:
+        """What `jaxspeech generate` does."""
+        raise UserError(_CANNOT_GENERATE)
 
     def joined_with(self, others: Sequence[Any]) -> Predictor:
         """An ensemble of this predictor and others."""

@@ -14,6 +14,7 @@ from jaxspeech.audio import augment, features
 from jaxspeech.audio.augment import AugmentHParams
 from jaxspeech.audio.clips import ClipHParams
 from jaxspeech.audio.features import FeatureHParams
+from jaxspeech.audio.sequences import SequenceHParams, Shaper
 from jaxspeech.batches import Assets, Batch
 from jaxspeech.devices import Devices
 from jaxspeech.hparams import HParams
@@ -27,22 +28,29 @@ if TYPE_CHECKING:
 class Classification(Task):
     """Features and augmentation run inside the step, so the host only copies int16 samples."""
 
-    groups = (ClipHParams, FeatureHParams, AugmentHParams, SmoothingHParams)
+    groups = (ClipHParams, FeatureHParams, SequenceHParams, AugmentHParams, SmoothingHParams)
     unit = "clips"
 
     def __init__(self, hparams: HParams, assets: Assets, make_model: Callable[..., nn.Module]) -> None:
         self.hparams, self.clip = hparams, hparams[ClipHParams]
         self.labels: list[str] = assets["labels"]
+        self._shape = Shaper(hparams[SequenceHParams], assets.get("statistics"))
         self.model = make_model(len(self.labels))
 
     def init(self, key: jax.Array) -> Variables:
         return self.model.init(key, self.features(jnp.zeros((1, self.clip.clip_samples))))
 
-    def features(self, waveform: Float[Array, "B L"]) -> Float[Array, "B T F C"]:
-        return features.compute(waveform, self.hparams[FeatureHParams], self.clip.sample_rate)
+    def features(
+        self, waveform: Float[Array, "B L"], observed: Array | None = None
+    ) -> Float[Array, "B T F C"]:
+        return self._shape(
+            features.compute(waveform, self.hparams[FeatureHParams], self.clip.sample_rate), observed
+        )
 
-    def logits(self, variables: Variables, audio: Int[Array, "B L"]) -> Float[Array, "B K"]:
-        return jnp.asarray(self.model.apply(variables, self.features(audio / 32768)))
+    def logits(
+        self, variables: Variables, audio: Int[Array, "B L"], observed: Array | None = None
+    ) -> Float[Array, "B K"]:
+        return jnp.asarray(self.model.apply(variables, self.features(audio / 32768, observed)))
 
     def loss(
         self, variables: Variables, carry: Any, batch: Batch, *, key: jax.Array | None
@@ -50,7 +58,7 @@ class Classification(Task):
         weight = batch["weight"]
         changed: Variables = {}
         if key is None:
-            logits = self.logits(variables, batch["audio"])
+            logits = self.logits(variables, batch["audio"], batch.get("observed"))
         else:
             augment_key, dropout_key = jax.random.split(key)
             logits, changed = self.model.apply(
@@ -73,7 +81,12 @@ class Classification(Task):
         waveform = batch["audio"] / 32768
         noise = batch["noise"] / 32768 if hparams.noise_prob else jnp.zeros_like(waveform)
         waveform = augment.change_waveform(waveform, noise, hparams, self.clip.sample_rate, key=waveform_key)
-        return augment.mask_features(self.features(waveform), hparams, key=mask_key)
+        x = self.features(waveform, batch.get("observed"))
+        return (
+            x
+            if self.hparams[FeatureHParams].features == "raw"
+            else augment.mask_features(x, hparams, key=mask_key)
+        )
 
     def summarise(self, sums: Mapping[str, np.ndarray]) -> dict[str, Any]:
         """The mean over classes covers those that occur, and the others are named."""

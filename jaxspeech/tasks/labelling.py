@@ -4,29 +4,21 @@ import csv
 import dataclasses
 import io
 import itertools
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
-from etils import epath
 
-from jaxspeech.audio import clips, files
+from jaxspeech.audio import clips
 from jaxspeech.audio.clips import ClipHParams
 from jaxspeech.batches import pad_rows, power_of_two
 from jaxspeech.devices import Devices
 from jaxspeech.errors import UserError
-from jaxspeech.hparams import Group, Overrides, hparam
+from jaxspeech.hparams import Overrides
+from jaxspeech.tasks import audio_inputs
+from jaxspeech.tasks.audio_inputs import AudioOptions, Clip
 from jaxspeech.tasks.base import Predictor, Variables, decode_options
-
-
-@dataclasses.dataclass(frozen=True)
-class LabelOptions(Group):
-    """Keyword runs."""
-
-    batch_size: int = hparam(64, "Clips labelled at once.", least=1)
-    sample_rate: int | None = hparam(None, "Rate of arrays given in Python, if not the model's.", least=1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,9 +29,6 @@ class Labelled:
     label: str
     probability: float
     probabilities: dict[str, float] = dataclasses.field(repr=False)
-
-
-Clip = tuple[str | None, np.ndarray]
 
 
 class Labeller(Predictor):
@@ -56,40 +45,18 @@ class Labeller(Predictor):
 
     def predict(self, inputs: Any, options: Overrides) -> list[Labelled]:
         """Takes a path or an array, or several. Folders are searched."""
-        chosen = decode_options(LabelOptions(), options)
-        single = isinstance(inputs, str | os.PathLike) or hasattr(inputs, "shape")
-
-        def read() -> Iterator[Clip]:
-            rate = self._clip.sample_rate
-            for item in [inputs] if single else inputs:
-                if isinstance(item, str | os.PathLike):
-                    yield from ((name, files.read(name, rate)) for name in _search(os.fspath(item)))
-                else:
-                    yield None, files.from_array(np.asarray(item), chosen.sample_rate or rate, rate)
-
-        return list(self._label(read(), chosen.batch_size))
+        chosen = decode_options(AudioOptions(), options)
+        return list(
+            self._label(audio_inputs.given(inputs, self._clip.sample_rate, chosen), chosen.batch_size)
+        )
 
     def lines(self, paths: Sequence[str], options: Overrides) -> Iterator[str | UserError]:
-        chosen = decode_options(LabelOptions(), options)
-        if chosen.sample_rate:
-            raise UserError("decode hparam 'sample_rate' is for arrays in Python; a file tells its own rate")
-        if not paths:
-            raise UserError("name the audio files or folders to label")
-        failures: list[UserError] = []
-
-        def attempt(action: Callable[..., Any], *arguments: Any) -> Any:
-            try:
-                return action(*arguments)
-            except UserError as error:
-                failures.append(error)
-                return None
-
-        names = (name for path in paths for name in attempt(_search, path) or ())
-        read = ((name, attempt(files.read, name, self._clip.sample_rate)) for name in names)
+        chosen = decode_options(AudioOptions(), options)
+        found = audio_inputs.Files(paths, self._clip.sample_rate, chosen)
         yield csv_line("fname", "label", "probability")
-        for result in self._label((clip for clip in read if clip[1] is not None), chosen.batch_size):
+        for result in self._label(found, chosen.batch_size):
             yield csv_line(result.fname, result.label, f"{result.probability:.6f}")
-        yield from failures
+        yield from found.failures
 
     def _label(self, recordings: Iterable[Clip], batch_size: int) -> Iterator[Labelled]:
         fitted = ((name, clips.fit(samples, self._clip.clip_samples)) for name, samples in recordings)
@@ -103,16 +70,6 @@ class Labeller(Predictor):
             ):
                 every = dict(zip(self._labels, row.tolist(), strict=True))
                 yield Labelled(name, self._labels[row.argmax()], float(row.max()), every)
-
-
-def _search(path: str) -> list[str]:
-    folder = epath.Path(path)
-    if not folder.is_dir():
-        return [path]
-    found = [os.path.join(path, *file.parts[len(folder.parts) :]) for file in files.find(folder)]
-    if not found:
-        raise UserError(f"{path} has no audio files")
-    return found
 
 
 def csv_line(*fields: object) -> str:

@@ -4,19 +4,17 @@ import dataclasses
 import itertools
 import json
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-import jax
-import numpy as np
+from etils import epath
 
-from jaxspeech.batches import round_up
-from jaxspeech.decoding.sampling import Sampler, SamplingOptions
-from jaxspeech.devices import Devices
+from jaxspeech import storage
+from jaxspeech.decoding.sampling import SamplingOptions
 from jaxspeech.errors import UserError, abridged
 from jaxspeech.hparams import Group, Overrides, hparam
-from jaxspeech.models.transformer_xl import TransformerXL
-from jaxspeech.tasks.base import Predictor, Variables, all_or_raise, decode_options, perplexity, strings
+from jaxspeech.tasks.base import Predictor, all_or_raise, decode_options, perplexity, strings
+from jaxspeech.tasks.sequence_runner import SequenceRunner
 from jaxspeech.text.reading import input_lines, is_interactive
 from jaxspeech.text.vocabulary import Tokeniser, Vocabulary
 
@@ -45,30 +43,15 @@ class Scored:
 class TextPredictor(Predictor):
     """Text starts after a line break, or after a space in a corpus that has none."""
 
-    def __init__(
-        self,
-        model: TransformerXL,
-        token_losses: Callable[..., Any],
-        variables: Variables,
-        devices: Devices,
-        tokeniser: Tokeniser,
-        vocabulary: Vocabulary,
-        shape: tuple[int, int],
-    ) -> None:
-        self._model, self._variables, self._devices = model, variables, devices
-        self._tokeniser = tokeniser
-        self._vocabulary = vocabulary
-        self._rows, self._segment = shape
-        self._losses = devices.jit(
-            lambda *arguments: token_losses(*arguments)[1:], out_shardings=devices.rows, donate_argnums=1
-        )
+    def __init__(self, runner: SequenceRunner, tokeniser: Tokeniser, vocabulary: Vocabulary) -> None:
+        self._runner, self._tokeniser, self._vocabulary = runner, tokeniser, vocabulary
         opening = [tokeniser.line_end] if tokeniser.line_end else tokeniser.split(" ")
         self._opening = opening if opening and not vocabulary.unseen(opening) else [vocabulary.tokens[0]]
         # Among characters the unknown token is no text at all; among words it is a word.
         banned = (
             [vocabulary.ids[vocabulary.unknown]] if vocabulary.unknown and tokeniser.unit != "words" else []
         )
-        self._sampler = Sampler(model, variables, devices, model.hparams.mem_len or self._segment - 1, banned)
+        self._sampler = runner.sampler(banned)
 
     def predict(self, inputs: Any, options: Overrides) -> list[Scored]:
         return all_or_raise(self._score(strings(inputs), self._batch_size(options)))
@@ -83,7 +66,7 @@ class TextPredictor(Predictor):
             if isinstance(result, UserError):
                 yield result
 
-    def generate(self, prompts: Any, length: int, options: Overrides) -> list[str]:
+    def generate(self, prompts: Any, length: int | None, options: Overrides) -> list[str]:
         chosen = decode_options(SamplingOptions(), options)
         tokeniser = self._tokeniser
         vocabulary = self._vocabulary
@@ -99,21 +82,36 @@ class TextPredictor(Predictor):
         given = [tokens for tokens in given for _ in range(chosen.num_samples)]
         if not given:
             return []
-        drawn = self._sampler([vocabulary.encode(self._opening + tokens) for tokens in given], length, chosen)
+        drawn = self._sampler(
+            [vocabulary.encode(self._opening + tokens) for tokens in given],
+            200 if length is None else length,
+            chosen,
+        )
         return [
             tokeniser.join(tokens + [vocabulary.tokens[i] for i in ids])
             for tokens, ids in zip(given, drawn, strict=True)
         ]
 
+    def write_samples(
+        self, prompt: str, length: int | None, options: Overrides, output: epath.Path | None
+    ) -> None:
+        if output and (output.is_dir() or not output.parent.exists()):
+            raise UserError(f"--output={output} must be a file in a folder that exists")
+        text = f"\n{'-' * 40}\n".join(self.generate(prompt, length, options)) + "\n"
+        if output:
+            storage.write_atomically(output, text)
+        else:
+            print(text, end="")
+
     def _batch_size(self, options: Overrides) -> int:
-        return decode_options(ScoreOptions(self._rows), options).batch_size
+        return decode_options(ScoreOptions(self._runner.rows), options).batch_size
 
     def _score(self, lines: Iterable[str], rows: int) -> Iterator[Scored | UserError]:
         numbered, vocabulary = enumerate(lines, 1), self._vocabulary
         ending = [self._tokeniser.line_end] if self._tokeniser.line_end else []
         while batch := list(itertools.islice(numbered, rows)):
             tokens = [self._tokeniser.tokens(line) + ending for _, line in batch]
-            totals = self._total_losses(
+            totals = self._runner.total_losses(
                 [vocabulary.encode(self._opening + line).clip(0) for line in tokens], rows
             )
             for (number, text), line, total in zip(batch, tokens, totals.tolist(), strict=False):
@@ -125,22 +123,3 @@ class TextPredictor(Predictor):
                 else:
                     means = (total / len(line), perplexity(total / len(line))) if line else (None, None)
                     yield Scored(text, len(line), len(unseen), -total, *means)
-
-    def _total_losses(self, lines: Sequence[np.ndarray], rows: int) -> np.ndarray:
-        """Each line starts from a fresh memory, and goes through it segment by segment."""
-        rows, width = self._devices.padded(rows), round_up(max(map(len, lines)) - 1, self._segment)
-        ids, weight = np.zeros((rows, width + 1), np.int32), np.zeros((rows, width), np.float32)
-        for row, line in enumerate(lines):
-            ids[row, : len(line)], weight[row, : len(line) - 1] = line, 1
-        memory = jax.device_put(self._model.initial_memory(rows), self._devices.rows)
-        totals = np.zeros(rows)
-        for start in range(0, width, self._segment):
-            columns = slice(start, start + self._segment)
-            batch = {
-                "inputs": ids[:, columns],
-                "targets": ids[:, 1:][:, columns],
-                "weight": weight[:, columns],
-            }
-            losses, memory = self._losses(self._variables, memory, self._devices.put_rows(batch))
-            totals += np.asarray(losses, np.float64).sum(1)
-        return totals

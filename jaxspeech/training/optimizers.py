@@ -1,6 +1,7 @@
 """Optimisers and learning-rate schedules by name, as short optax chains."""
 
 import dataclasses
+import functools
 from typing import Any, Literal
 
 import jax
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import optax
 
 from jaxspeech.hparams import Group, hparam
+from jaxspeech.ops.stacked import map_unstacked
 
 
 @dataclasses.dataclass(frozen=True)
@@ -123,7 +125,7 @@ def scale_by_muon(momentum: float = 0.95) -> optax.GradientTransformation:
     two share a rate. `optax.contrib` has a Muon too, but its state is no stable format.
     """
 
-    def orthogonalise(update: jax.Array, _: Any) -> jax.Array:
+    def orthogonalise(update: jax.Array) -> jax.Array:
         matrix = update.reshape(-1, update.shape[-1])
         tall = matrix.shape[0] > matrix.shape[1]
         x = (matrix.T if tall else matrix) / (jnp.linalg.norm(matrix) + 1e-12)
@@ -132,7 +134,10 @@ def scale_by_muon(momentum: float = 0.95) -> optax.GradientTransformation:
             x = (3.4445 * jnp.eye(len(x)) - 4.7750 * gram + 2.0315 * gram @ gram) @ x
         return (x.T if tall else x).reshape(update.shape) * 0.2 * max(x.shape) ** 0.5
 
-    return optax.chain(optax.trace(momentum, nesterov=True), optax.stateless_with_tree_map(orthogonalise))
+    return optax.chain(
+        optax.trace(momentum, nesterov=True),
+        optax.stateless(lambda updates, _: map_unstacked(orthogonalise, updates)),
+    )
 
 
 def _muon_or_adam(params: Any) -> Any:
@@ -141,6 +146,7 @@ def _muon_or_adam(params: Any) -> Any:
 
 
 def _decay_matrices(rate: float) -> optax.GradientTransformation:
-    return optax.stateless_with_tree_map(
-        lambda update, param: update + rate * param if param.ndim > 1 else update
-    )
+    def decay(update: jax.Array, param: jax.Array) -> jax.Array:
+        return update + rate * param if param.ndim > 1 else update
+
+    return optax.stateless(functools.partial(map_unstacked, decay))

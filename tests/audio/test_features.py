@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from jaxspeech.audio import augment, features
 from jaxspeech.audio.augment import AugmentHParams
+from jaxspeech.ops.frames import frames
 
 
 @settings(max_examples=25)
@@ -14,12 +15,14 @@ from jaxspeech.audio.augment import AugmentHParams
 def test_frames_equal_a_sliding_window(length, step, extra):
     x = np.arange(2.0 * (length + extra)).reshape(2, -1)
     expected = np.lib.stride_tricks.sliding_window_view(x, length, axis=1)[:, ::step]
-    np.testing.assert_array_equal(features.frames(x, length, step), expected)
+    np.testing.assert_array_equal(frames(x, length, step), expected)
 
 
-def test_mel_filters_agree_with_librosa():
-    expected = librosa.filters.mel(sr=16_000, n_fft=512, n_mels=40, htk=True, norm=None).T
-    np.testing.assert_allclose(features.mel_filters(16_000, 512, 40), expected, atol=1e-6)
+@pytest.mark.filterwarnings("ignore:Empty filters")
+@pytest.mark.parametrize(("size", "bands"), [(512, 40), (200, 64)])
+def test_mel_filters_agree_with_librosa(size, bands):
+    expected = librosa.filters.mel(sr=16_000, n_fft=size, n_mels=bands, htk=True, norm=None).T
+    np.testing.assert_allclose(features.mel_filters(16_000, size, bands), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize(("delay", "speed"), [(0, 1), (3, 1), (-4, 1), (2, 0.8), (0, 1.3), (50, 1)])

@@ -5,7 +5,12 @@ import numpy as np
 import pytest
 
 from jaxspeech import UserError
-from jaxspeech.models.transformer_xl import TransformerXL, TransformerXLHParams
+from jaxspeech.models.transformer_xl import (
+    ClassifierHParams,
+    TransformerXL,
+    TransformerXLClassifier,
+    TransformerXLHParams,
+)
 
 TOKENS = np.random.default_rng(0).integers(20, size=(2, 24))
 SMALL = {
@@ -92,3 +97,34 @@ def test_sizes_that_cannot_work_are_refused(hparams, message):
 def test_unset_cutoffs_suit_the_vocabulary():
     bounds = TransformerXLHParams(cutoffs=None).bounds
     assert (bounds(3000), bounds(33_278)) == ((0, 3000), (0, 2000, 10_000, 33_278))
+
+
+def test_scanning_and_rematerialising_change_no_gradient():
+    def gradient(**hparams):
+        model = TransformerXL(TransformerXLHParams(**SMALL | hparams, mem_len=4), 20)
+
+        def loss(variables):
+            rngs = {"dropout": jax.random.key(1)}
+            hidden, memory = model.apply(variables, TOKENS, model.initial_memory(2), train=True, rngs=rngs)
+            return (hidden[..., 0] ** 2).sum(), memory
+
+        return jax.jit(jax.grad(loss, has_aux=True))(variables)
+
+    variables = build()[1]
+    close = functools.partial(np.testing.assert_allclose, atol=1e-4)
+    jax.tree.map(close, gradient(scan_layers=False), gradient(scan_layers=True, remat=True))
+
+
+def test_the_classifier_reads_segments_through_its_memory_as_in_one_pass():
+    x = np.random.default_rng(0).normal(size=(2, 45, 1, 2)).astype(np.float32)
+
+    def model(**hparams):
+        return TransformerXLClassifier(ClassifierHParams(**SMALL, patch=2, **hparams), 3)
+
+    variables = jax.jit(model().init)(jax.random.key(0), x)
+    whole, segments, forgetful = (
+        jax.jit(model(tgt_len=length, mem_len=memory).apply)(variables, x)
+        for length, memory in [(23, 0), (5, 20), (5, 0)]
+    )
+    np.testing.assert_allclose(segments, whole, atol=1e-5)
+    assert not np.allclose(forgetful, whole, atol=1e-2)

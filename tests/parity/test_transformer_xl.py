@@ -80,7 +80,7 @@ def test_forward_pass_and_gradients(path, devices):
             assert_close(log_probs[: case.rows], golden["log_probs"], 2e-5)
             for name, expected in flatten(case.variables("grads/")["params"]).items():
                 assert_close(flatten(gradients)[name], expected, 1e-5, name)
-    assert_close(np.stack(memory.layers)[:, : case.rows], golden["final_mems"], 2e-5)
+    assert_close(memory.layers[: case.rows].swapaxes(0, 1), golden["final_mems"], 2e-5)
 
 
 @every_fixture

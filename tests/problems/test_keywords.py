@@ -146,10 +146,20 @@ def test_the_fingerprint_follows_the_content_and_not_the_place(clips, tmp_path):
     assert load(copy).fingerprint != load(clips).fingerprint
 
 
-def test_folders_of_splits_are_not_taken_for_words(tmp_path):
-    write(tmp_path, spoken(["train/a", "train/b", "test/a"], 2))
-    with pytest.raises(UserError, match="a folder for each split"):
-        load(tmp_path)
+def test_folders_of_splits_are_kept_and_validation_comes_from_training(tmp_path):
+    write(tmp_path, [*spoken(["train/a", "train/b"], 4), "test/a/other_nohash_0.wav"])
+    problem = load(tmp_path)
+    assert problem.assets["labels"] == ["a", "b"]
+    assert [len(own) for own in speakers(problem).values()] == [3, 1, 1]
+    assert speakers(problem)["test"] == {"other"}
+
+
+def test_the_official_test_archive_is_scored_as_it_is(tmp_path):
+    names = [*spoken(TEN_WORDS, 2), "_silence_/a.wav", "_unknown_/bed_s0_nohash_0.wav.wav"]
+    write(tmp_path, names)
+    batches = load(tmp_path, problem="speech_commands_12").eval_batches("test")
+    assert sorted(real_rows(batches, "audio")[:, 0]) == list(range(1, 23))
+    assert list(np.bincount(real_rows(batches, "label"))) == [2] * 10 + [1, 1]
 
 
 def test_words_cannot_rename_a_runs_labels(clips):

@@ -52,11 +52,15 @@ def test_a_model_that_cannot_learn_the_problem_is_refused():
 
 @pytest.mark.parametrize("name", SETS)
 def test_every_set_traces_its_step(name):
-    workload = WORKLOADS[SETS[name].model]
-    config = configure(workload.problem, None, name, {"n_layer": 1} if "n_layer" in SETS[name].values else {})
-    values, assets = config.hparams.values(), workload.assets
+    task = PROBLEMS[SETS[name].problem].task.__name__
+    workload = WORKLOADS[
+        {"Classification": "keyword_cnn", "Translation": "seq2seq"}.get(task, "transformer_xl")
+    ]
+    config = configure(SETS[name].problem, None, name)
+    values = config.hparams.values()
+    assets = {**workload.assets, "statistics": {"mean": [[[0]]], "std": [[[1]]]}}
     if values.get("cutoffs"):
-        assets = {**assets, "vocabulary": {"tokens": [""] * (values["cutoffs"][-1] + 1)}}
+        assets["vocabulary"] = {"tokens": [""] * (values["cutoffs"][-1] + 1)}
     trainer = config.make_trainer(assets, Devices(tiny.one_device()))
     batch = workload.make_batch(np.random.default_rng(0))
     batch = {"noise": batch.get("audio", batch["weight"]), **batch}

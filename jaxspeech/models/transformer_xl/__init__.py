@@ -1,7 +1,15 @@
 """Transformer-XL (Dai et al., arXiv:1901.02860)."""
 
-from jaxspeech.models.transformer_xl.hparams import TransformerXLHParams
+from jaxspeech.models.transformer_xl.classifier import TransformerXLClassifier
+from jaxspeech.models.transformer_xl.hparams import ClassifierHParams, TransformerXLHParams
 from jaxspeech.models.transformer_xl.memory import Cache, Memory
 from jaxspeech.models.transformer_xl.model import TransformerXL
 
-__all__ = ["Cache", "Memory", "TransformerXL", "TransformerXLHParams"]
+__all__ = [
+    "Cache",
+    "ClassifierHParams",
+    "Memory",
+    "TransformerXL",
+    "TransformerXLClassifier",
+    "TransformerXLHParams",
+]

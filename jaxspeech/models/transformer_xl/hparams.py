@@ -13,12 +13,11 @@ _USUAL_CUTOFFS = (2000, 10_000, 50_000)
 
 
 @dataclasses.dataclass(frozen=True)
-class TransformerXLHParams(Group):
-    """Transformer-XL."""
+class StackHParams(Group):
+    """Transformer-XL's layers."""
 
     n_layer: int = hparam(6, "Layers.", least=1)
     d_model: int = hparam(500, "Width of the model; even.", least=2)
-    d_embed: int | None = hparam(None, "Width of the embedding, if not `d_model`.", least=1)
     n_head: int = hparam(10, "Attention heads.", least=1)
     d_head: int = hparam(50, "Width of a head.", least=1)
     d_inner: int = hparam(1000, "Width of the feed-forward layer.", least=1)
@@ -26,6 +25,15 @@ class TransformerXLHParams(Group):
     dropatt: float = hparam(0.1, "Dropout rate of the attention probabilities.", least=0, below=1)
     untie_r: bool = hparam(False, "Give each layer its own query biases.")
     pre_norm: bool = hparam(False, "Normalise before each branch and at the end, not after each residual.")
+
+    scan_layers: bool | None = hparam(
+        None,
+        "Loop over one compiled layer, so that depth costs no compile time; by default from 8 layers.",
+        may_change=True,
+    )
+    remat: bool = hparam(
+        False, "Compute each layer again for the gradient, and keep only its input.", may_change=True
+    )
 
     mem_len: int = hparam(70, "Positions of memory.", least=0)
     same_length: bool = hparam(False, "Let every query see exactly `mem_len` earlier positions.")
@@ -37,6 +45,39 @@ class TransformerXLHParams(Group):
     eval_same_length: bool | None = hparam(None, "`same_length` in evaluation.")
     eval_clamp_len: int | None = hparam(None, "`clamp_len` in evaluation.")
 
+    init: Literal["normal", "uniform"] = hparam("normal", "Distribution of the initial weights.")
+    init_std: float = hparam(0.02, "Deviation of `normal`.", above=0)
+    init_range: float = hparam(0.1, "Bound of `uniform`.", above=0)
+
+    def validate(self) -> None:
+        if self.d_model % 2:
+            raise UserError(
+                f"d_model={self.d_model} must be even: half of a position is sines, and half cosines"
+            )
+
+    def initializer(self, deviation: float | None = None) -> nn.initializers.Initializer:
+        if self.init == "normal":
+            return nn.initializers.normal(deviation or self.init_std)
+        return lambda key, shape, *_, **__: jax.random.uniform(
+            key, shape, minval=-self.init_range, maxval=self.init_range
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class ClassifierHParams(StackHParams):
+    """Transformer-XL with a pooling head."""
+
+    tgt_len: int = hparam(70, "Positions in a segment.", least=1)
+    patch: int | None = hparam(
+        None, "Consecutive steps that make one position; by default 1 frame, or 80 raw samples.", least=1
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class TransformerXLHParams(StackHParams):
+    """Transformer-XL."""
+
+    d_embed: int | None = hparam(None, "Width of the embedding, if not `d_model`.", least=1)
     cutoffs: tuple[int, ...] | None = hparam(
         (), "First id of each tail cluster of the adaptive softmax; `none` to suit the vocabulary.", least=1
     )
@@ -48,19 +89,12 @@ class TransformerXLHParams(Group):
     proj_same_dim: bool = hparam(
         True, "With `div_val` above 1, project a cluster even if it is `d_model` wide."
     )
-
-    init: Literal["normal", "uniform"] = hparam("normal", "Distribution of the initial weights.")
-    init_std: float = hparam(0.02, "Deviation of `normal`.", above=0)
     proj_init_std: float = hparam(
         0.01, "Deviation of `normal` for the embedding's and softmax's projections.", above=0
     )
-    init_range: float = hparam(0.1, "Bound of `uniform`.", above=0)
 
     def validate(self) -> None:
-        if self.d_model % 2:
-            raise UserError(
-                f"d_model={self.d_model} must be even: half of a position is sines, and half cosines"
-            )
+        super().validate()
         if self.cutoffs and list(self.cutoffs) != sorted(set(self.cutoffs)):
             raise UserError(f"cutoffs={spell(self.cutoffs)} must rise")
         if self.div_val > 1 and not self.cutoffs:
@@ -84,10 +118,3 @@ class TransformerXLHParams(Group):
     def width(self, cluster: int) -> int:
         """The width of a cluster's embedding."""
         return (self.d_embed or self.d_model) // self.div_val**cluster
-
-    def initializer(self, *, projection: bool = False) -> nn.initializers.Initializer:
-        if self.init == "normal":
-            return nn.initializers.normal(self.proj_init_std if projection else self.init_std)
-        return lambda key, shape, *_, **__: jax.random.uniform(
-            key, shape, minval=-self.init_range, maxval=self.init_range
-        )

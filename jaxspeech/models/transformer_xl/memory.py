@@ -8,6 +8,8 @@ import flax.struct
 import jax
 import jax.numpy as jnp
 
+from jaxspeech.models.transformer_xl.hparams import StackHParams
+
 if TYPE_CHECKING:
     from jaxtyping import Array, Bool, Float, Int
 
@@ -16,12 +18,12 @@ if TYPE_CHECKING:
 class Memory:
     """Each layer's attention inputs at the last M positions, of which a row has the newest `length`."""
 
-    layers: tuple[Float[Array, "B M D"], ...]
+    layers: Float[Array, "B L M D"]
     length: Int[Array, "B"]
 
     @property
     def size(self) -> int:
-        return self.layers[0].shape[1]
+        return self.layers.shape[2]
 
     def visible(self, queries: int, *, same_length: bool) -> Bool[Array, "B T M+T"]:
         keys = jnp.arange(self.size + queries)[None]
@@ -29,16 +31,19 @@ class Memory:
         in_reach = (distance >= 0) & (distance <= (self.size if same_length else self.size + queries))
         return in_reach[None] & (keys >= self.size - self.length[:, None])[:, None]
 
-    def advance(self, inputs: list[Float[Array, "B T D"]], counts: Int[Array, "B"]) -> Memory:
+    def advance(self, inputs: Float[Array, "L B T D"], counts: Int[Array, "B"]) -> Memory:
         """Takes in each row's first `counts` positions, as constants for the next segment."""
 
         def newest(old: Array, new: Array, count: Array) -> Array:
-            return jax.lax.dynamic_slice_in_dim(jnp.concatenate([old, new]), count, self.size)
+            return jax.lax.dynamic_slice_in_dim(jnp.concatenate([old, new], axis=1), count, self.size, axis=1)
 
-        layers = tuple(
-            jax.vmap(newest)(old, new, counts) for old, new in zip(self.layers, inputs, strict=True)
-        )
+        layers = jax.vmap(newest, (0, 1, 0))(self.layers, inputs, counts)
         return Memory(jax.lax.stop_gradient(layers), jnp.minimum(self.length + counts, self.size))
+
+    @classmethod
+    def initial(cls, hparams: StackHParams, rows: int) -> Memory:
+        layers = jnp.zeros((rows, hparams.n_layer, hparams.mem_len, hparams.d_model))
+        return cls(layers, jnp.full(rows, hparams.mem_len * hparams.zero_memory, jnp.int32))
 
 
 @flax.struct.dataclass

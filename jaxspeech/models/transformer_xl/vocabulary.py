@@ -25,6 +25,7 @@ class AdaptiveVocabulary(nn.Module):
 
     hparams: TransformerXLHParams
     n_token: int
+    levels: tuple[float, ...] = ()
 
     def setup(self) -> None:
         hparams, zeros = self.hparams, nn.initializers.zeros
@@ -39,7 +40,9 @@ class AdaptiveVocabulary(nn.Module):
             width = hparams.width(i)
             if width == hparams.d_model and not (hparams.div_val > 1 and hparams.proj_same_dim):
                 return None
-            return self.param(f"{name}_{i}", hparams.initializer(projection=True), (width, hparams.d_model))
+            return self.param(
+                f"{name}_{i}", hparams.initializer(hparams.proj_init_std), (width, hparams.d_model)
+            )
 
         self.tables = tables("table")
         self.output_tables = self.tables if hparams.tie_weight else tables("output_table")
@@ -58,8 +61,13 @@ class AdaptiveVocabulary(nn.Module):
         if self.cutoffs:
             self.cluster_table = self.param("cluster_table", zeros, (len(self.cutoffs), hparams.width(0)))
             self.cluster_bias = self.param("cluster_bias", zeros, (len(self.cutoffs),))
+        if self.levels:
+            normal = nn.initializers.normal
+            self.level = nn.Dense(hparams.d_model, kernel_init=normal(1), bias_init=normal(0.1))
 
     def embed(self, tokens: Int[Array, "B T"]) -> Float[Array, "B T D"]:
+        if self.levels:
+            return self.level(jnp.array(self.levels)[tokens, None])
         x = jnp.zeros((*tokens.shape, self.hparams.d_model))
         for start, table, projection in zip(self.bounds, self.tables, self.projections, strict=False):
             rows = (

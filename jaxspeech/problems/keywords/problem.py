@@ -4,26 +4,28 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-import functools
 import logging
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 from etils import epath
 
-from jaxspeech import storage
 from jaxspeech.audio import clips
 from jaxspeech.audio.augment import AugmentHParams
 from jaxspeech.audio.clips import ClipHParams
-from jaxspeech.batches import SPLITS, Assets, Batch, BatchHParams, Split, pad_rows
+from jaxspeech.audio.features import FeatureHParams
+from jaxspeech.audio.sequences import SequenceHParams
+from jaxspeech.batches import Assets, Batch, BatchHParams, Split, pad_rows
 from jaxspeech.errors import UserError, abridged, unknown_name
 from jaxspeech.hparams import Group, HParams, hparam
 from jaxspeech.problems import order
 from jaxspeech.problems.base import Problem, batch_source
-from jaxspeech.problems.keywords import layouts, splits
 from jaxspeech.problems.keywords.background import Background
+from jaxspeech.problems.recordings import layouts
+from jaxspeech.problems.recordings.corpus import NOISE
+from jaxspeech.problems.recordings.selection import Measurements, Selection, SelectionHParams
 from jaxspeech.text.reading import normalise
 
 if TYPE_CHECKING:
@@ -32,7 +34,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 SILENCE, UNKNOWN = "silence", "unknown"
-_SILENCE_FOLDERS = (layouts.NOISE, "_silence_", SILENCE)
+_SILENCE_FOLDERS = (NOISE, "_silence_", SILENCE)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,8 +58,8 @@ class KeywordHParams(Group):
         0.5, "Share of noise that is synthesised and not recorded.", least=0, most=1
     )
     vary_silence_level: bool = hparam(True, "Play `silence` at any level; if not, as recorded.")
-    long_clips: Literal["loudest", "random"] = hparam(
-        "loudest", "Which window of a long recording to train on."
+    long_clips: Literal["loudest", "first", "random"] = hparam(
+        "loudest", "Which window of a long recording to use. `random` is `loudest` in evaluation."
     )
     unknown_per_keyword: float | None = hparam(
         None, "`unknown` clips evaluated for each keyword clip; all, if unset.", least=0
@@ -85,44 +87,74 @@ class KeywordHParams(Group):
         return [normalise(word) for word in self.words] + [SILENCE, UNKNOWN] * self.has_other_classes
 
 
-class Keywords(Problem):
-    """Batches hold `audio` (int16), `label` and `weight`; in training also `noise`, if it is mixed in."""
+class _Row(NamedTuple):
+    """`mask` is the recording whose missing steps it has."""
 
-    groups = (KeywordHParams, ClipHParams, AugmentHParams, BatchHParams)
+    audio: np.ndarray
+    label: int
+    mask: int
+
+
+class Keywords(Problem):
+    """Batches hold `audio` (int16), `label` and `weight`.
+
+    In training they also have `noise`, if it is mixed in. With `dropped_rate` they have `observed`.
+
+    Attributes:
+      members: Each split's positions in `recordings`.
+    """
+
+    groups = (
+        KeywordHParams,
+        SelectionHParams,
+        ClipHParams,
+        FeatureHParams,
+        SequenceHParams,
+        AugmentHParams,
+        BatchHParams,
+    )
+
+    @classmethod
+    def check(cls, hparams: HParams) -> None:
+        hparams[SequenceHParams].check_features(hparams[FeatureHParams].features)
 
     def __init__(self, hparams: HParams, data_dir: epath.Path, assets: Assets | None = None) -> None:
         self._hparams = hparams
         self._own = hparams[KeywordHParams]
         self._clip = hparams[ClipHParams]
         self._data_dir = data_dir
-        corpus = layouts.load(data_dir, self._clip.sample_rate)
+        rate = self._clip.sample_rate
+        corpus = layouts.load(data_dir, rate)
         self._audio, self.recordings = corpus.audio, corpus.recordings
-        noise_folders = _SILENCE_FOLDERS if self._own.has_other_classes else (layouts.NOISE,)
-        self._noise = [self._audio[i] for i, r in enumerate(self.recordings) if r.word in noise_folders]
+        noise_folders = _SILENCE_FOLDERS if self._own.has_other_classes else (NOISE,)
+        self._noise = [i for i, r in enumerate(self.recordings) if r.word in noise_folders]
         self._folders = sorted({r.word for r in self.recordings} - set(noise_folders))
         self._labels: list[str] = assets["labels"] if assets else self._own.labels or self._folders
         if self._own.words and self._own.labels != self._labels:
             raise UserError(f"the run's labels are {abridged(self._labels, 12)}, which 'words' cannot change")
-        self.assets = {"labels": self._labels}
 
-        self._label_ids = self._label_folders()
-        spoken = [i for i, r in enumerate(self.recordings) if r.word in self._label_ids]
-        labels = [self._labels[self._label(i)] for i in spoken]
-        division = splits.divide([self.recordings[i] for i in spoken], labels, corpus.held_out)
-        self.members = {
-            split: [i for i, own in zip(spoken, division.splits, strict=True) if own == split]
-            for split in SPLITS
-        }
-        """Each split's positions in `recordings`."""
-        self.protocol = f"{len(self._labels)}_classes/{division.method}"
-        self.fingerprint = storage.digest(
-            self._audio.fingerprint, [r.name for r in self.recordings], self.members
+        self.selection = Selection(corpus, self._label_folders(), hparams[SelectionHParams], rate)
+        if not self.selection.order:
+            self._check_trainable([])
+        self.members, self.fingerprint = self.selection.members, self.selection.fingerprint
+        self.protocol = f"{len(self._labels)}_classes/{self.selection.method}"
+        self.measurements = Measurements(
+            self.selection, rate, self._clip.clip_samples, hparams[FeatureHParams], hparams[SequenceHParams]
         )
-        sizes = ", ".join(f"{len(members)} {split}" for split, members in self.members.items())
-        log.info("clips: %s; split %s", sizes, division.explanation)
-        self._background = functools.cache(
-            lambda split: Background(self._noise, split, self._clip, self._own.synthesised_noise_share)
-        )
+        statistics = (assets or {}).get("statistics") or self.measurements.statistics()
+        self.assets = {"labels": self._labels, **({"statistics": statistics} if statistics else {})}
+        self._backgrounds: dict[Split, Background] = {}
+
+    def _noise_of(self, split: Split | None) -> list[np.ndarray]:
+        return [self._audio[i] for i in self._noise if self.recordings[i].split == split]
+
+    def _background(self, split: Split) -> Background:
+        if split not in self._backgrounds:
+            share = self._own.synthesised_noise_share
+            self._backgrounds[split] = Background(
+                self._noise_of(None), split, self._clip, share, self._noise_of(split)
+            )
+        return self._backgrounds[split]
 
     def _label_folders(self) -> dict[str, int]:
         ids = {word: self._labels.index(word) for word in self._folders if word in self._labels}
@@ -135,14 +167,11 @@ class Keywords(Problem):
             )
         return ids
 
-    def _label(self, index: int) -> int:
-        return self._label_ids[self.recordings[index].word]
-
     def _keywords_and_others(self, split: Split) -> tuple[list[int], list[int]]:
         unknown = self._labels.index(UNKNOWN) if self._own.has_other_classes else None
         members = self.members[split]
-        return [i for i in members if self._label(i) != unknown], [
-            i for i in members if self._label(i) == unknown
+        return [i for i in members if self.selection.label(i) != unknown], [
+            i for i in members if self.selection.label(i) == unknown
         ]
 
     def _check_trainable(self, keywords: Sequence[int]) -> None:
@@ -174,7 +203,7 @@ class Keywords(Problem):
         silence, unknown = (own.silence_share, own.unknown_share) if own.has_other_classes else (0, 0)
         mixes_noise = self._hparams[AugmentHParams].noise_prob > 0
         if (silence or mixes_noise) and not self._noise:
-            log.info("there is no %s folder, so all noise is synthesised", layouts.NOISE)
+            log.info("there is no %s folder, so all noise is synthesised", NOISE)
         if unknown and not others:
             log.info("there are no other words, so `unknown` is learnt from keywords played backwards")
         forwards, backwards = (
@@ -188,11 +217,11 @@ class Keywords(Problem):
             rest, spoken = order.divide(range(step * size, (step + 1) * size), silence + unknown)
             silent, strange = order.divide(rest, silence / (silence + unknown or 1))
             turned, other = order.divide(strange, own.reversed_share if others else 1)
-            rows = [(self.clip(forwards[p], rng), self._label(forwards[p])) for p in spoken]
-            rows += [(self._silence("train", rng), last - 1) for _ in silent]
-            rows += [(self.clip(backwards[p], rng)[::-1], last) for p in turned]
-            rows += [(self.clip(other_word(p), rng), last) for p in other]
-            batch = _stack(rows, size)
+            rows = [self._spoken(forwards[p], rng) for p in spoken]
+            rows += [_Row(self._silence("train", rng), last - 1, forwards[p]) for p in silent]
+            rows += [_Row(self.clip(backwards[p], rng)[::-1], last, backwards[p]) for p in turned]
+            rows += [self._spoken(other_word(p), rng) for p in other]
+            batch = self._stack(rows, size)
             if mixes_noise:
                 batch["noise"] = np.stack([self._background("train").draw(rng) for _ in rows])
             return batch
@@ -214,17 +243,23 @@ class Keywords(Problem):
             wanted = math.ceil(round(len(keywords) * self._own.unknown_per_keyword, 6))
             others = sorted(order.generator(0, split).permutation(others)[:wanted].tolist())
         spoken = sorted(keywords + others)
-        count = len(spoken) + (math.ceil(len(keywords) / 10) if self._own.has_other_classes else 0)
+        given = [x for x in self._noise_of(split) if len(x) <= self._clip.clip_samples]
+        silent = (len(given) or math.ceil(len(keywords) / 10)) * bool(self._own.has_other_classes and spoken)
+        count = len(spoken) + silent
         # A fixed shuffle makes the first batches a fair sample, for when evaluation is capped.
         places = order.generator(0, split).permutation(count)
 
-        def example(place: int) -> tuple[np.ndarray, int]:
+        def example(place: int) -> _Row:
             if place < len(spoken):
-                return self.clip(spoken[place]), self._label(spoken[place])
-            return self._silence(split, order.generator(0, split, place)), self._labels.index(SILENCE)
+                return self._spoken(spoken[place])
+            if given:
+                audio = clips.fit(given[place - len(spoken)], self._clip.clip_samples)
+            else:
+                audio = self._silence(split, order.generator(0, split, place))
+            return _Row(audio, self._labels.index(SILENCE), spoken[place % len(spoken)])
 
         return batch_source(
-            lambda i: _stack([example(p) for p in places[i * size : (i + 1) * size]], size),
+            lambda i: self._stack([example(p) for p in places[i * size : (i + 1) * size]], size),
             math.ceil(count / size),
         )
 
@@ -233,18 +268,26 @@ class Keywords(Problem):
         samples, length = self._audio[index], self._clip.clip_samples
         if rng is not None and self._own.long_clips == "random" and len(samples) > length:
             return clips.window(samples, int(rng.integers(len(samples) - length + 1)), length)
-        return clips.fit(samples, length)
+        return (
+            clips.window(samples, 0, length)
+            if self._own.long_clips == "first"
+            else clips.fit(samples, length)
+        )
 
     def _silence(self, split: Split, rng: np.random.Generator) -> np.ndarray:
         background = self._background(split)
         return background.draw_at_any_level(rng) if self._own.vary_silence_level else background.draw(rng)
 
+    def _spoken(self, index: int, rng: np.random.Generator | None = None) -> _Row:
+        return _Row(self.clip(index, rng), self.selection.label(index), index)
 
-def _stack(rows: Sequence[tuple[np.ndarray, int]], size: int) -> dict[str, np.ndarray]:
-    audio, labels = zip(*rows, strict=True)
-    batch = {
-        "audio": np.stack(audio),
-        "label": np.array(labels, np.int32),
-        "weight": np.ones(len(rows), np.float32),
-    }
-    return {name: pad_rows(array, size) for name, array in batch.items()}
+    def _stack(self, rows: Sequence[_Row], size: int) -> dict[str, np.ndarray]:
+        audio, labels, masks = zip(*rows, strict=True)
+        batch = {
+            "audio": np.stack(audio),
+            "label": np.array(labels, np.int32),
+            "weight": np.ones(len(rows), np.float32),
+        }
+        if (observed := self.measurements.observed(masks)) is not None:
+            batch["observed"] = observed
+        return {name: pad_rows(array, size) for name, array in batch.items()}

@@ -10,9 +10,9 @@ import numpy as np
 from etils import epath
 
 from jaxspeech.batches import Assets, Batch, BatchHParams, Split
-from jaxspeech.errors import UserError, abridged
+from jaxspeech.errors import MissingDataError, UserError, abridged
 from jaxspeech.hparams import Group, HParams, hparam
-from jaxspeech.problems import order
+from jaxspeech.problems import order, tfds
 from jaxspeech.problems.base import Problem, batch_source, no_batches
 from jaxspeech.problems.text import corpora, streams
 from jaxspeech.problems.text.segments import Rows, SegmentHParams, one_pass
@@ -37,6 +37,11 @@ class TextHParams(Group):
     )
     min_count: int = hparam(1, "Rarer words or characters become the unknown token.", least=1)
     max_vocab: int | None = hparam(None, "Most tokens in the vocabulary.", least=3)
+    batching: Literal["original", "whole"] = hparam(
+        "original",
+        "`original` drops what does not fill the rows, and repeats an epoch exactly. "
+        "`whole` trains round the stream as a ring, and evaluates every token but the first.",
+    )
 
     def validate(self) -> None:
         if self.corpus not in _OWN_TEXT and (self.min_count > 1 or self.max_vocab):
@@ -55,14 +60,16 @@ class Text(Problem):
         self._hparams, self._own, self._data_dir = hparams, hparams[TextHParams], data_dir
         self._kind = corpora.KINDS[self._own.corpus]
         tokeniser, vocabulary = from_assets(assets) if assets else (self._kind.tokeniser, None)
-        sources = corpora.locate(data_dir, self._own.corpus)
+        sources = corpora.locate(
+            tfds.as_text_files(data_dir) if tfds.is_named(data_dir) else data_dir, self._own.corpus
+        )
         if sources:  # The text wins over a pickle, which may be of an older text.
             self._streams = streams.from_text(sources, tokeniser)
         elif (data_dir / PICKLE).exists():
             self._streams = streams.from_pickle(data_dir / PICKLE)
             vocabulary = vocabulary or self._kind.vocabulary(self._streams.tokens)
         else:
-            raise UserError(
+            raise MissingDataError(
                 f"{data_dir} has no text; give one file, or a folder with train.txt, valid.txt and test.txt"
             )
         held_out = bool(sources and sources.hold_out)
@@ -76,9 +83,7 @@ class Text(Problem):
         self._ids = self.vocabulary.encode(self._streams.tokens)
         self.assets = to_assets(tokeniser, self.vocabulary)
         self.fingerprint = self._streams.fingerprint
-        self.protocol = (
-            "last_tenth" if held_out else "given_splits"
-        ) + f"/{hparams[SegmentHParams].batching}"
+        self.protocol = ("last_tenth" if held_out else "given_splits") + f"/{self._own.batching}"
         sizes = ", ".join(f"{len(stream):,} {split}" for split, stream in self._streams.splits.items())
         note = "; validation is the last 10% of the text" * held_out
         log.info("tokens: %s; vocabulary of %s%s", sizes, f"{len(self.vocabulary):,}", note)
@@ -151,8 +156,8 @@ class Text(Problem):
                 f"fewer than one batch of batch_size={size} "
                 f"x (tgt_len={segments.tgt_len} + 1); lower those, or give more text"
             )
-        starts, counts = one_pass(len(stream), size, segments.batching)
-        if segments.batching == "whole":
+        starts, counts = one_pass(len(stream), size, self._own.batching)
+        if self._own.batching == "whole":
             starts = starts + order.generator(seed, "ring").integers(len(stream))
             counts = np.full(size, 2**60)
         rows = Rows(stream, self._ids.take, starts, counts, segments.tgt_len)
@@ -166,7 +171,7 @@ class Text(Problem):
         rows = Rows(
             stream,
             self._ids.take,
-            *one_pass(len(stream), hparams[BatchHParams].batch_size, segments.batching),
+            *one_pass(len(stream), hparams[BatchHParams].batch_size, self._own.batching),
             segments.tgt_len,
         )
         return batch_source(rows.segment, len(rows))

@@ -3,7 +3,6 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Literal
 
 import numpy as np
 
@@ -13,15 +12,10 @@ from jaxspeech.hparams import Group, hparam
 
 @dataclasses.dataclass(frozen=True)
 class SegmentHParams(Group):
-    """Segments of text."""
+    """Segments of a sequence."""
 
     tgt_len: int = hparam(70, "Tokens in a segment.", least=1)
     eval_tgt_len: int | None = hparam(None, "`tgt_len` in evaluation.", least=1)
-    batching: Literal["original", "whole"] = hparam(
-        "original",
-        "`original` drops what does not fill the rows, and repeats an epoch exactly. "
-        "`whole` trains round the stream as a ring, and evaluates every token but the first.",
-    )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -15,7 +15,7 @@ from jaxspeech import storage
 from jaxspeech.batches import Assets, Batch, BatchHParams, Split
 from jaxspeech.errors import UserError
 from jaxspeech.hparams import Group, HParams, hparam
-from jaxspeech.problems import order
+from jaxspeech.problems import order, tfds
 from jaxspeech.problems.base import Problem, batch_source, no_batches
 from jaxspeech.problems.translate import batching, parallel
 from jaxspeech.problems.translate.batching import PairBatchHParams, Plan
@@ -52,8 +52,12 @@ class Translate(Problem):
 
     def __init__(self, hparams: HParams, data_dir: epath.Path, assets: Assets | None = None) -> None:
         self._hparams, self._data_dir = hparams, data_dir
-        files = parallel.locate(data_dir, hparams[ParallelHParams])
-        self._lines = {split: Lines(found, hparams[ParallelHParams]) for split, found in files.items()}
+        own = hparams[ParallelHParams]
+        folder = (
+            tfds.as_parallel_files(data_dir, own.source, own.target) if tfds.is_named(data_dir) else data_dir
+        )
+        files = parallel.locate(folder, own)
+        self._lines = {split: Lines(found, own) for split, found in files.items()}
         self._members = {split: np.arange(len(lines)) for split, lines in self._lines.items()}
         self.fingerprint = storage.digest({split: lines.fingerprint for split, lines in self._lines.items()})
         self.protocol = "given_splits"

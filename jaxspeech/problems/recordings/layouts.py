@@ -1,11 +1,11 @@
-"""The ways in which keyword recordings lie on disk. The layout is told by content, not by place.
+"""The ways in which recordings lie on disk. The layout is told by content, not by place.
 
-* Folders: `<word>/<clip>`, at the top or below `train/audio` (Kaggle) or `audio`.
+* Folders: `<word>/<clip>` or `<split>/<word>/<clip>`, at the top or below one of `_ROOTS`.
 * Arrays: `wav-<part>.npy` beside `files-<part>.csv`, for the parts `train`, `noise` and `test`.
 """
 
-import dataclasses
 import logging
+import os
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -14,86 +14,88 @@ from etils import epath
 from jaxspeech import console, storage
 from jaxspeech.audio import files
 from jaxspeech.batches import Split
-from jaxspeech.errors import UserError, abridged
+from jaxspeech.errors import MissingDataError, UserError, abridged
+from jaxspeech.problems import tfds
+from jaxspeech.problems.recordings import tfds_audio
+from jaxspeech.problems.recordings.corpus import NOISE, Corpus, Recording, list_key, speaker_of
 from jaxspeech.problems.split_files import split_of
 from jaxspeech.ragged import Ragged
+from jaxspeech.storage import PathLike
 from jaxspeech.text.reading import normalise, open_bytes, read_lines, read_table
 
 log = logging.getLogger(__name__)
 
-NOISE = "_background_noise_"
 ARRAY_RATE = 16_000
 _LISTS: dict[Split, str] = {"valid": "validation_list.txt", "test": "testing_list.txt"}
-
-
-@dataclasses.dataclass(frozen=True)
-class Recording:
-    """One file, or one row of an array.
-
-    Attributes:
-      name: Its path below the data folder, such as `yes/0a7c2a8d_nohash_0.wav`.
-      word: The folder that it is in.
-      speaker: Who spoke it, if the name tells.
-    """
-
-    name: str
-    word: str
-    speaker: str | None
-
-
-@dataclasses.dataclass(frozen=True)
-class Corpus:
-    """Recordings, their samples, and the names and speakers that the data itself holds out."""
-
-    recordings: Sequence[Recording]
-    audio: Ragged
-    held_out: dict[Split, set[str]]
-
-
-def speaker_of(name: str) -> str | None:
-    head, mark, _ = name.rpartition("/")[2].partition("_nohash_")
-    return head if mark else None
+_ROOTS = ("train/audio", "audio", "SpeechCommands", "SpeechCommands/speech_commands_v0.02")
 
 
 def has_arrays(data_dir: epath.Path) -> bool:
     return (data_dir / "wav-train.npy").exists()
 
 
-def load(data_dir: epath.Path, sample_rate: int) -> Corpus:
-    """Reads whichever layout `data_dir` has. Audio is decoded once, into the cache."""
+def load(data_dir: epath.Path, sample_rate: int, *, labelled: bool = True) -> Corpus:
+    """Reads whichever layout `data_dir` has. Audio is decoded once, into the cache.
+
+    Args:
+      labelled: Whether a clip needs a word. If not, `data_dir` may be one file.
+    """
+    if tfds.is_named(data_dir):
+        return tfds_audio.load(data_dir, sample_rate, labelled=labelled)
+    if not labelled and data_dir.exists() and not data_dir.is_dir():
+        return Corpus([Recording(data_dir.name, "", None)], _decode([str(data_dir)], sample_rate))
     if not data_dir.is_dir():
-        raise UserError(f"the data folder {data_dir} does not exist, or is not a folder")
-    return (
-        _load_arrays(data_dir, sample_rate) if has_arrays(data_dir) else _load_folders(data_dir, sample_rate)
-    )
+        raise MissingDataError(f"the data folder {data_dir} does not exist, or is not a folder")
+    if has_arrays(data_dir):
+        return _load_arrays(data_dir, sample_rate)
+    return _load_folders(data_dir, sample_rate, labelled)
 
 
 def audio_root(data_dir: epath.Path) -> epath.Path:
     """The folder that holds the words' folders."""
-    for inner in (data_dir / "train" / "audio", data_dir / "audio"):
+    for inner in (data_dir / name for name in reversed(_ROOTS)):
         if inner.is_dir() and any(child.is_dir() for child in inner.iterdir()):
             return inner
     return data_dir
 
 
-def _load_folders(data_dir: epath.Path, sample_rate: int) -> Corpus:
+def _load_folders(data_dir: epath.Path, sample_rate: int, labelled: bool) -> Corpus:
     root = audio_root(data_dir)
-    named = {normalise("/".join(path.parts[len(root.parts) :])): path for path in files.find(root)}
-    if loose := [name for name in named if "/" not in name]:
-        log.warning("passing over audio that is in no word's folder: %s", abridged(loose))
-    names = sorted(name for name in named if "/" in name)
-    recordings = [Recording(name, name.partition("/")[0], speaker_of(name)) for name in names]
+    paths = {normalise(name): os.path.join(root, name) for name in files.find_names(root)}
+    recordings = _describe(sorted(paths), labelled)
     if all(recording.word == NOISE for recording in recordings):
-        raise UserError(f"{data_dir} has no clips; put them in a folder for each word, as in yes/one.wav")
-    if all(split_of(r.word) and r.name.count("/") > 1 for r in recordings if r.word != NOISE):
-        raise UserError(f"{data_dir} has a folder for each split; give the one that holds the words")
-    paths = [named[name] for name in names]
+        cure = (
+            "put them in a folder for each word, as in yes/one.wav"
+            if labelled
+            else "give a folder of audio files"
+        )
+        raise MissingDataError(f"{data_dir} has no clips; {cure}")
     held_out = {}
     for split, list_name in _LISTS.items():
         places = [root / list_name] + ([root.parent / list_name] if root != data_dir else [])
         if found := next((place for place in places if place.exists()), None):
             held_out[split] = _read_list(found)
-    return Corpus(recordings, _cache(paths, sample_rate, _decode_all(paths, sample_rate)), held_out)
+    return Corpus(recordings, _decode([paths[r.name] for r in recordings], sample_rate), held_out)
+
+
+def _describe(names: Sequence[str], labelled: bool) -> list[Recording]:
+    """Reads words, speakers and splits off the paths."""
+    if labelled and (loose := [name for name in names if "/" not in name]):
+        log.warning("passing over audio that is in no word's folder: %s", abridged(loose))
+    paths = [name.split("/") for name in names if "/" in name or not labelled]
+    tops = {top: split_of(top) for top in {path[0] for path in paths} - {NOISE}}
+    by_split = all(tops[path[0]] and len(path) > 1 + labelled for path in paths if path[0] != NOISE)
+    # The official test archive is told by the doubled suffix that it gives its unknown words.
+    all_test = any(path[0] == "_unknown_" and path[-1].endswith(".wav.wav") for path in paths)
+    recordings = []
+    for path in paths:
+        split = tops.get(path[0]) if by_split else None
+        folders = path[bool(split) : -1]
+        word = folders[0] if folders else ""
+        recordings.append(
+            Recording("/".join(path), word, speaker_of(path[-1]), "test" if all_test else split)
+        )
+    return recordings
 
 
 def _read_list(path: epath.Path) -> set[str]:
@@ -102,11 +104,11 @@ def _read_list(path: epath.Path) -> set[str]:
     return {speaker_of(line) or list_key(line) for line in lines if line}
 
 
-def list_key(name: str) -> str:
-    return "/".join(name.split("/")[-2:]).lower()
+def _decode(paths: Sequence[str], sample_rate: int) -> Ragged:
+    return _cache(paths, sample_rate, _decode_all(paths, sample_rate))
 
 
-def _decode_all(paths: Sequence[epath.Path], sample_rate: int) -> Iterator[np.ndarray]:
+def _decode_all(paths: Sequence[str], sample_rate: int) -> Iterator[np.ndarray]:
     log.info("decoding %d audio files into the cache", len(paths))
     failures = []
     with console.progress("decoding", len(paths)) as report:
@@ -121,7 +123,7 @@ def _decode_all(paths: Sequence[epath.Path], sample_rate: int) -> Iterator[np.nd
         raise UserError(f"{len(failures)} audio file(s) cannot be read; mend or remove them:\n  {listed}")
 
 
-def _cache(paths: Sequence[epath.Path], sample_rate: int, rows: Iterable[np.ndarray]) -> Ragged:
+def _cache(paths: Sequence[PathLike], sample_rate: int, rows: Iterable[np.ndarray]) -> Ragged:
     key = storage.stamps(paths), sample_rate
     return Ragged(storage.cached("audio-v1", key, lambda folder: Ragged.write(folder, rows, np.int16)))
 

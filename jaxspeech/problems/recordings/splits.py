@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from jaxspeech.batches import Split
-from jaxspeech.problems.keywords.layouts import Recording, list_key
+from jaxspeech.problems.recordings.corpus import Recording, list_key
 
 
 class Division(NamedTuple):
@@ -31,9 +31,25 @@ def official_split(name: str) -> Split:
 
 
 def divide(
-    recordings: Sequence[Recording], labels: Sequence[str], held_out: Mapping[Split, set[str]]
+    recordings: Sequence[Recording], labels: Sequence[int], held_out: Mapping[Split, set[str]]
 ) -> Division:
-    """Uses the data's own lists, or else the first method that leaves usable splits."""
+    """Uses the data's own splits or lists, or else the first method that leaves usable splits."""
+    given: list[Split] = [recording.split for recording in recordings if recording.split]
+    if not given:
+        return _infer(recordings, labels, held_out)
+    train = [index for index, split in enumerate(given) if split == "train"]
+    if "valid" in given or not train:
+        return Division(given, "given_splits", "as the data has it")
+    inner = _infer([recordings[i] for i in train], [labels[i] for i in train], {})
+    for index, split in zip(train, inner.splits, strict=True):
+        given[index] = "valid" if split == "valid" else "train"
+    explanation = f"as the data has it, with validation taken from training {inner.explanation}"
+    return Division(given, f"given_test/{inner.method}", explanation)
+
+
+def _infer(
+    recordings: Sequence[Recording], labels: Sequence[int], held_out: Mapping[Split, set[str]]
+) -> Division:
     if held_out:
         listed = [_listed_split(recording, held_out) for recording in recordings]
         if set(listed) != {"train"}:
@@ -77,7 +93,7 @@ def _quota(count: int) -> list[Split]:
     return (pair * max(count // 10, 1))[: count - 1]
 
 
-def _hold_out_speakers(speakers: Sequence[str], labels: Sequence[str]) -> dict[str, Split]:
+def _hold_out_speakers(speakers: Sequence[str], labels: Sequence[int]) -> dict[str, Split]:
     """Takes speakers in the hash's order, passing over any who is the last to say some label."""
     said = collections.defaultdict(set)
     for speaker, label in zip(speakers, labels, strict=True):
@@ -91,7 +107,7 @@ def _hold_out_speakers(speakers: Sequence[str], labels: Sequence[str]) -> dict[s
     return chosen
 
 
-def _hold_out_clips(recordings: Sequence[Recording], labels: Sequence[str]) -> list[Split]:
+def _hold_out_clips(recordings: Sequence[Recording], labels: Sequence[int]) -> list[Split]:
     splits: list[Split] = ["train"] * len(recordings)
     for label in set(labels):
         members = [index for index, own in enumerate(labels) if own == label]

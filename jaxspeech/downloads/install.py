@@ -1,0 +1,121 @@
+"""From a data set's name to its folder, which appears only when it is complete."""
+
+import contextlib
+import hashlib
+import logging
+import pathlib
+import shutil
+from collections.abc import Iterator
+
+from etils import epath
+
+from jaxspeech import console, storage
+from jaxspeech.downloads.extract import extract
+from jaxspeech.downloads.fetch import fetch
+from jaxspeech.downloads.sources import SOURCES, Source
+from jaxspeech.errors import UserError
+from jaxspeech.storage import PathLike
+
+log = logging.getLogger(__name__)
+
+_MARK = ".downloaded"
+
+
+def download(
+    name: str,
+    data_dir: PathLike,
+    *,
+    url: str | None = None,
+    archive: PathLike | None = None,
+    sha256: str | None = None,
+) -> epath.Path:
+    """Fetches and unpacks a data set, unless an earlier call has put it there.
+
+    Args:
+      name: A name from `jaxspeech list`.
+      data_dir: A local folder that is new or empty.
+      url: Another address of the archive.
+      archive: The archive itself, if you have it. It is left as it is.
+      sha256: The archive's checksum, in place of the known one; `"none"` for no check.
+    """
+    console.show_logs()
+    source = SOURCES[name]
+    if url and archive:
+        raise UserError("give an address or an archive, not both")
+    if storage.is_remote(data_dir):
+        raise UserError(f"download into a local folder, and then copy it to {data_dir}")
+    folder = pathlib.Path(storage.absolute(data_dir)).resolve()
+    work = folder.with_name(f".{folder.name}.download")
+    if not _is_there(name, folder):
+        storage.make_folder(epath.Path(work))
+        with storage.lock(work / "lock", wait=True):
+            if not _is_there(name, folder):
+                checksum = None if sha256 == "none" else sha256 or source.sha256
+                chosen = source._replace(url=url or source.url, sha256=checksum)
+                unpacked = _unpack(chosen, work, archive, with_extras=not (url or archive))
+                (unpacked / _MARK).write_text(name)
+                unpacked.replace(folder)
+        shutil.rmtree(work, ignore_errors=True)
+    log.info("%s is in %s", name, folder)
+    return epath.Path(folder)
+
+
+def _is_there(name: str, folder: pathlib.Path) -> bool:
+    if (folder / _MARK).exists() and (folder / _MARK).read_text() == name:
+        return True
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UserError(f"{folder} already has other things in it; download into a new or empty folder")
+    return False
+
+
+def _unpack(
+    source: Source, work: pathlib.Path, archive: PathLike | None, *, with_extras: bool
+) -> pathlib.Path:
+    target, label = work / "unpacked", str(archive or source.url)
+    shutil.rmtree(target, ignore_errors=True)
+    try:
+        with storage.local_copy(storage.absolute(archive)) if archive else _fetched(source.url, work) as path:
+            _verify(pathlib.Path(path), source.sha256, label)
+            extract(pathlib.Path(path), target, label)
+    except BaseException:
+        shutil.rmtree(target, ignore_errors=True)
+        raise
+    root = target / source.inside if (target / source.inside).is_dir() else target
+    if source.beside and with_extras:
+        with _fetched(source.beside, work) as path:
+            shutil.copy(path, root / source.beside.rpartition("/")[2])
+    elif source.beside:
+        log.warning("the data also needs %s in its folder", source.beside)
+    return root
+
+
+@contextlib.contextmanager
+def _fetched(url: str, work: pathlib.Path) -> Iterator[str]:
+    """A whole file that proves to be bad is deleted, so that the next attempt does not resume it."""
+    partial = work / f"{storage.digest(url)}.partial"
+    log.info("fetching %s", url)
+    fetch(url, partial)
+    try:
+        yield str(partial)
+    except UserError:
+        partial.unlink()
+        raise
+
+
+def _verify(path: pathlib.Path, sha256: str | None, label: str) -> None:
+    if not path.is_file():
+        raise UserError(f"the archive {label} does not exist")
+    with path.open("rb") as file:
+        if file.read(200).lstrip().lower().startswith((b"<!doctype", b"<html", b"<?xml")):
+            raise UserError(
+                f"{label} is a web page and not the data; the address may have moved, so give another"
+            )
+        file.seek(0)
+        found = hashlib.file_digest(file, "sha256").hexdigest()
+    if sha256 is None:
+        log.info("there is no checksum to compare with; the archive's SHA-256 is %s", found)
+    elif found != sha256.lower():
+        raise UserError(
+            f"the checksum of {label} is {found}, not {sha256}, so it is damaged or another version. "
+            "If you trust it, give its checksum as sha256"
+        )

@@ -1,0 +1,43 @@
+"""A learnt filterbank, which lets a classifier of spectrograms take raw samples."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+
+from jaxspeech.ops.frames import frames, hann
+from jaxspeech.ops.linear import linear
+
+if TYPE_CHECKING:
+    from jaxtyping import Array, Float
+
+
+class Filterbank(nn.Module):
+    """The log energy of pairs of filters, which start as windowed sines and cosines.
+
+    There is a frame for each whole `step`. Planes after the first, such as a mask, are averaged over it.
+    """
+
+    length: int
+    step: int
+    bands: int
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "B L 1 C"]) -> Float[Array, "B T F C"]:
+        rows, count = x.shape[0], x.shape[1] // self.step
+        filters = self.param("filters", lambda _: jnp.asarray(self._gabor(), jnp.float32))
+        samples = jnp.pad(x[:, :, 0, 0], ((0, 0), (0, self.length - self.step)))
+        responses = linear(frames(samples, self.length, self.step), filters / self.length**0.5)
+        energy = responses[..., : self.bands] ** 2 + responses[..., self.bands :] ** 2
+        others = x[:, : count * self.step, 0, 1:].reshape(rows, count, self.step, x.shape[-1] - 1).mean(2)
+        planes = [jnp.log(energy + 1e-5)[..., None] / 4, jnp.repeat(others[:, :, None], self.bands, axis=2)]
+        return jnp.concatenate(planes, axis=-1)
+
+    def _gabor(self) -> np.ndarray:
+        """Centres that are spaced much as the mel scale spaces them at 16 kHz."""
+        cycles = 0.5 * (12 ** np.linspace(0, 1, self.bands + 2)[1:-1] - 1) / 11
+        phase = 2 * np.pi * np.arange(self.length)[:, None] * cycles
+        return hann(self.length)[:, None] * np.concatenate([np.cos(phase), np.sin(phase)], axis=1)

@@ -1,0 +1,138 @@
+"""One layer of Transformer-XL: relative attention, over a memory or a cache, and a feed-forward network."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxspeech.models.transformer_xl.hparams import StackHParams
+from jaxspeech.models.transformer_xl.memory import Cache
+from jaxspeech.ops.attention import Operands, attend, relative_attention
+from jaxspeech.ops.dropout import Dropout
+from jaxspeech.ops.linear import Linear
+
+if TYPE_CHECKING:
+    from jaxtyping import Array, Bool, Float, Int
+
+LayerNorm = functools.partial(nn.LayerNorm, epsilon=1e-12, use_fast_variance=False)
+
+
+def sinusoid(distances: Int[np.ndarray, "S"], hparams: StackHParams) -> Float[Array, "S D"]:
+    """Sines in the first half, and cosines in the second."""
+    if hparams.clamp_len > 0:
+        distances = np.minimum(distances, hparams.clamp_len)
+    angles = distances[:, None] * 10_000.0 ** -(np.arange(0, hparams.d_model, 2) / hparams.d_model)[None]
+    return jnp.asarray(np.concatenate([np.sin(angles), np.cos(angles)], axis=-1), jnp.float32)
+
+
+class Attention(nn.Module):
+    """A query scores a key as (q + u) . k + (q + v) . r(distance). `biases` holds u and v."""
+
+    hparams: StackHParams
+
+    def setup(self) -> None:
+        hparams = self.hparams
+        dense = functools.partial(Linear, kernel_init=hparams.initializer(), use_bias=False)
+        self.query, self.key, self.value, self.position = (
+            dense(hparams.n_head * hparams.d_head) for _ in range(4)
+        )
+        self.output = dense(hparams.d_model)
+
+    def __call__(
+        self,
+        x: Float[Array, "B T D"],
+        biases: Float[Array, "2 H d"],
+        memory: Float[Array, "B M D"],
+        positions: Float[Array, "M+T D"],
+        visible: Bool[Array, "B T M+T"],
+        *,
+        train: bool,
+    ) -> tuple[Float[Array, "B T D"], Float[Array, "B T D"]]:
+        """The result, and what the memory keeps of this segment."""
+        # Projected on its own, the memory needs no input gradient.
+        keys, values = (
+            self.heads(jnp.concatenate([part(memory), part(x)], axis=1)) for part in (self.key, self.value)
+        )
+        operands = Operands(*self._queries(x, biases), keys, values, self.project_positions(positions))
+        key = self.make_rng("dropout") if train else None
+        return self._join(relative_attention(operands, visible, self.hparams.dropatt, key)), x
+
+    def cached(
+        self,
+        x: Float[Array, "B T D"],
+        biases: Float[Array, "2 H d"],
+        cache: Cache,
+        layer: int,
+        attend_zeros: bool,
+    ) -> tuple[Float[Array, "B T D"], tuple[Array, Array]]:
+        """The result, and this layer's new keys and values."""
+        times, slots = cache.time + jnp.arange(x.shape[1]), cache.slot_times(x.shape[1])
+        real = jnp.where((times[None] >= cache.start[:, None])[..., None], x, 0)
+        keys, values = (
+            jax.lax.dynamic_update_slice_in_dim(
+                ring[layer], self.heads(part(real)), cache.time % cache.capacity, axis=2
+            )
+            for ring, part in ((cache.keys, self.key), (cache.values, self.value))
+        )
+        distance = times[:, None] - slots[None]
+        known = (slots[None] >= cache.start[:, None])[:, None] | attend_zeros
+        visible = ((distance >= 0) & (distance <= cache.context))[None] & known
+        query, position_query = self._queries(x, biases)
+        by_distance = jnp.einsum("bhtd,hsd->bhts", position_query, cache.positions[layer])
+        scores = jnp.take_along_axis(by_distance, jnp.clip(distance, 0, cache.context)[None, None], axis=-1)
+        return self._join(attend(query, keys, values, scores, visible)), (keys, values)
+
+    def project_positions(self, positions: Float[Array, "S D"]) -> Float[Array, "H S d"]:
+        return self.heads(self.position(positions))
+
+    def heads(self, x: Float[Array, "... S H*d"]) -> Float[Array, "... H S d"]:
+        return x.reshape(*x.shape[:-1], self.hparams.n_head, self.hparams.d_head).swapaxes(-2, -3)
+
+    def _queries(self, x: Array, biases: Array) -> tuple[Float[Array, "B H T d"], Float[Array, "B H T d"]]:
+        query, (u, v) = self.heads(self.query(x)), biases[:, None, :, None]
+        return query + u, query + v
+
+    def _join(self, heads: Float[Array, "B H T d"]) -> Float[Array, "B T D"]:
+        rows, _, length, _ = heads.shape
+        return self.output(heads.swapaxes(1, 2).reshape(rows, length, -1))
+
+
+class Layer(nn.Module):
+    """Attention and a feed-forward network, each with a residual and a norm."""
+
+    hparams: StackHParams
+
+    def setup(self) -> None:
+        hparams = self.hparams
+        self.attention, self.drop = Attention(hparams), Dropout(hparams.dropout)
+        self.attention_norm, self.feed_forward_norm = LayerNorm(), LayerNorm()
+        self.inner, self.outer = (
+            Linear(width, hparams.initializer()) for width in (hparams.d_inner, hparams.d_model)
+        )
+
+    def __call__(self, h: Float[Array, "B T D"], *context: Array, train: bool = False) -> tuple[Array, Array]:
+        """`context` is what `Attention` takes after its input."""
+        return self._around(h, lambda x: self.attention(x, *context, train=train), train)
+
+    def cached(self, h: Float[Array, "B T D"], *context: Any) -> tuple[Array, tuple[Array, Array]]:
+        return self._around(h, lambda x: self.attention.cached(x, *context), False)
+
+    def _around(
+        self, h: Array, attention: Callable[[Array], tuple[Array, Any]], train: bool
+    ) -> tuple[Array, Any]:
+        def feed_forward(x: Array) -> Array:
+            return self.drop(self.outer(self.drop(nn.relu(self.inner(x)), train)), train)
+
+        if self.hparams.pre_norm:
+            attended, kept = attention(self.attention_norm(h))
+            h = h + self.drop(attended, train)
+            return h + feed_forward(self.feed_forward_norm(h)), kept
+        attended, kept = attention(h)
+        h = self.attention_norm(h + self.drop(attended, train))
+        return self.feed_forward_norm(h + feed_forward(h)), kept

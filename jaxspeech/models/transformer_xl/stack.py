@@ -1,0 +1,87 @@
+"""Transformer-XL's layers in turn, from embedded positions to hidden states."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxspeech.batches import round_up
+from jaxspeech.models.transformer_xl.hparams import StackHParams
+from jaxspeech.models.transformer_xl.layer import Layer, LayerNorm, sinusoid
+from jaxspeech.models.transformer_xl.memory import Cache, Memory
+from jaxspeech.ops.dropout import Dropout
+from jaxspeech.ops.stacked import STACKED, unrolled_scan, unstack
+
+if TYPE_CHECKING:
+    from jaxtyping import Array, Float, Int
+
+_WORTH_SCANNING = 8
+
+
+class Stack(nn.Module):
+    """The parameters have one shape whether or not the layers are scanned."""
+
+    hparams: StackHParams
+
+    def setup(self) -> None:
+        hparams = self.hparams
+        self.layers = self.param(STACKED, _init_layers, hparams)
+        self.drop = Dropout(hparams.dropout)
+        shape = (hparams.n_layer,) * hparams.untie_r + (hparams.n_head, hparams.d_head)
+        u, v = (self.param(name, hparams.initializer(), shape) for name in ("r_w_bias", "r_r_bias"))
+        self.biases = jnp.broadcast_to(jnp.stack([u, v], axis=-3), (hparams.n_layer, 2, *shape[-2:]))
+        self.final_norm = LayerNorm() if hparams.pre_norm else lambda h: h
+
+    def __call__(
+        self, x: Float[Array, "B T D"], memory: Memory, counts: Int[Array, "B"], train: bool
+    ) -> tuple[Float[Array, "B T D"], Memory]:
+        """Reads one segment. A row's real positions are its first `counts`."""
+        hparams, length = self.hparams, x.shape[1]
+        positions = self.drop(sinusoid(np.arange(memory.size + length)[::-1], hparams), train)
+        visible = memory.visible(length, same_length=hparams.same_length)
+        key = self.make_rng("dropout") if train else None
+
+        def step(h: Array, own: Any) -> tuple[Array, Array]:
+            index, params, biases, past = own
+            rngs = None if key is None else {"dropout": jax.random.fold_in(key, index)}
+            return _bind(hparams, params, rngs)(h, biases, past, positions, visible, train=train)
+
+        scans = hparams.n_layer >= _WORTH_SCANNING if hparams.scan_layers is None else hparams.scan_layers
+        h, inputs = (jax.lax.scan if scans else unrolled_scan)(
+            jax.checkpoint(step) if hparams.remat else step,
+            self.drop(x, train),
+            (jnp.arange(hparams.n_layer), self.layers, self.biases, memory.layers.swapaxes(0, 1)),
+        )
+        return self.drop(self.final_norm(h), train), memory.advance(inputs, counts)
+
+    def initial_cache(self, start: Int[Array, "B"], context: int, chunk: int) -> Cache:
+        hparams, positions = self.hparams, sinusoid(np.arange(context + 1), self.hparams)
+        shape = (len(start), hparams.n_head, round_up(context + chunk, chunk), hparams.d_head)
+        keys, values = (tuple(jnp.zeros(shape) for _ in range(hparams.n_layer)) for _ in range(2))
+        layers = [_bind(hparams, params) for params in unstack(self.layers)]
+        projected = tuple(layer.attention.project_positions(positions) for layer in layers)
+        return Cache(keys, values, projected, jnp.zeros((), jnp.int32), start)
+
+    def extend(self, h: Float[Array, "B T D"], cache: Cache) -> tuple[Float[Array, "B T D"], Cache]:
+        """The layers are never scanned here, so that each ring is written in place."""
+        attend_zeros, rings = self.hparams.zero_memory and self.hparams.mem_len > 0, []
+        for index, (params, biases) in enumerate(unstack((self.layers, self.biases))):
+            h, ring = _bind(self.hparams, params).cached(h, biases, cache, index, attend_zeros)
+            rings.append(ring)
+        keys, values = zip(*rings, strict=True)
+        return self.final_norm(h), Cache(keys, values, cache.positions, cache.time + h.shape[1], cache.start)
+
+
+def _bind(hparams: StackHParams, params: Any, rngs: Any = None) -> Layer:
+    return Layer(hparams, parent=None).bind({"params": params}, rngs=rngs)
+
+
+def _init_layers(key: Array, hparams: StackHParams) -> Any:
+    h, biases = jnp.zeros((1, 1, hparams.d_model)), jnp.zeros((2, hparams.n_head, hparams.d_head))
+    inputs = h, biases, h[:, :0], h[0], jnp.ones((1, 1, 1), bool)
+    keys = jax.random.split(key, hparams.n_layer)
+    return jax.vmap(lambda key: Layer(hparams, parent=None).init(key, *inputs)["params"])(keys)

@@ -1,0 +1,35 @@
+"""Equal layers, whose parameters are stacked on a first axis so that one compiled layer serves all."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+STACKED = "layers"
+"""Every array below this key of a tree of parameters has the layers as its first axis."""
+
+
+def is_stacked(path: tuple[Any, ...]) -> bool:
+    return any(getattr(step, "key", None) == STACKED for step in path)
+
+
+def map_unstacked(function: Callable[..., jax.Array], *trees: Any) -> Any:
+    """`jax.tree.map`, with `function` seeing one layer of a stacked array at a time."""
+    return jax.tree.map_with_path(
+        lambda path, *arrays: (jax.vmap(function) if is_stacked(path) else function)(*arrays), *trees
+    )
+
+
+def unstack(tree: Any) -> list[Any]:
+    leaves, structure = jax.tree.flatten(tree)
+    return [jax.tree.unflatten(structure, layer) for layer in zip(*map(jnp.unstack, leaves), strict=True)]
+
+
+def unrolled_scan(step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, xs: Any) -> tuple[Any, Any]:
+    """`jax.lax.scan` as a Python loop. It compiles every turn, and runs faster on a CPU."""
+    ys = []
+    for x in unstack(xs):
+        carry, y = step(carry, x)
+        ys.append(y)
+    return carry, jax.tree.map(lambda *parts: jnp.stack(parts), *ys)

@@ -1,0 +1,54 @@
+"""A trained Transformer-XL on the devices, scoring and sampling sequences of ids."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxspeech.batches import round_up
+from jaxspeech.decoding.sampling import Sampler
+from jaxspeech.devices import Devices
+from jaxspeech.models.transformer_xl import TransformerXL
+from jaxspeech.tasks.base import Variables
+
+
+class SequenceRunner:
+    """`shape` is the usual number of rows, and the length of a segment."""
+
+    def __init__(
+        self,
+        model: TransformerXL,
+        token_losses: Callable[..., Any],
+        variables: Variables,
+        devices: Devices,
+        shape: tuple[int, int],
+    ) -> None:
+        self._model, self._variables, self._devices = model, variables, devices
+        self.rows, self._segment = shape
+        self._losses = devices.jit(
+            lambda *arguments: token_losses(*arguments)[1:], out_shardings=devices.rows, donate_argnums=1
+        )
+
+    def sampler(self, banned: Sequence[int] = ()) -> Sampler:
+        context = self._model.hparams.mem_len or self._segment - 1
+        return Sampler(self._model, self._variables, self._devices, context, banned)
+
+    def total_losses(self, sequences: Sequence[np.ndarray], rows: int) -> np.ndarray:
+        """Of all but each one's first id. Each starts from a fresh memory, and goes segment by segment."""
+        rows, width = self._devices.padded(rows), round_up(max(map(len, sequences)) - 1, self._segment)
+        ids, weight = np.zeros((rows, width + 1), np.int32), np.zeros((rows, width), np.float32)
+        for row, sequence in enumerate(sequences):
+            ids[row, : len(sequence)], weight[row, : len(sequence) - 1] = sequence, 1
+        memory = jax.device_put(self._model.initial_memory(rows), self._devices.rows)
+        totals = np.zeros(rows)
+        for start in range(0, width, self._segment):
+            columns = slice(start, start + self._segment)
+            batch = {
+                "inputs": ids[:, columns],
+                "targets": ids[:, 1:][:, columns],
+                "weight": weight[:, columns],
+            }
+            losses, memory = self._losses(self._variables, memory, self._devices.put_rows(batch))
+            totals += np.asarray(losses, np.float64).sum(1)
+        return totals
