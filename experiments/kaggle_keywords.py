@@ -29,7 +29,8 @@ from jaxspeech.errors import UserError, abridged
 from jaxspeech.hparams import as_mapping
 from jaxspeech.problems.keywords.problem import Keywords
 from jaxspeech.problems.recordings import layouts
-from jaxspeech.recipes.config import Config, configure
+from jaxspeech.recipes.config import Config
+from jaxspeech.recipes.configuring import configure
 from jaxspeech.tasks.labelling import csv_line
 from jaxspeech.training.run_folder import RunFolder
 

@@ -44,7 +44,7 @@ shared_flags.define_hparams(program)
 def action(flags: FlagValues, paths: list[str]) -> None:
     from jaxspeech.api.s4_loader import PARTITIONS, SpeechCommands, fetch_if_missing
     from jaxspeech.recipes import s4
-    from jaxspeech.recipes.config import configure
+    from jaxspeech.recipes.configuring import configure
 
     if flags.partition not in (None, *PARTITIONS):
         raise unknown_name("partition", flags.partition, PARTITIONS)

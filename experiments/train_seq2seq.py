@@ -25,7 +25,7 @@ from jaxspeech.devices import first_devices
 from jaxspeech.errors import UserError
 from jaxspeech.hparams import as_mapping
 from jaxspeech.problems.translate.problem import Translate
-from jaxspeech.recipes.config import configure
+from jaxspeech.recipes.configuring import configure
 from jaxspeech.training.checkpoints import Checkpoints
 from jaxspeech.training.metrics import Row
 from jaxspeech.training.run_folder import RunFolder

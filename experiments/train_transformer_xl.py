@@ -14,21 +14,23 @@ import sys
 import tempfile
 from typing import Any
 
+import jax
 from absl.flags import FlagValues
 from etils import epath
 from jax.sharding import Mesh
 
 import jaxspeech
 from jaxspeech import storage
-from jaxspeech.api.importing import start_from
 from jaxspeech.api.run import find_checkpoint
+from jaxspeech.api.training import Training
 from jaxspeech.batches import SPLITS
+from jaxspeech.cli import shared_flags
 from jaxspeech.cli.program import Program
-from jaxspeech.devices import Devices, first_devices
+from jaxspeech.devices import choose_devices, parse_mesh
 from jaxspeech.errors import UserError, unknown_name
 from jaxspeech.models.transformer_xl import TransformerXLHParams
 from jaxspeech.recipes.catalogue import SETS
-from jaxspeech.recipes.config import TRAINING_ONLY, Config, configure, default_hparams
+from jaxspeech.recipes.config import TRAINING_ONLY, default_hparams
 from jaxspeech.tasks.base import perplexity
 from jaxspeech.training.checkpoints import Checkpoints
 from jaxspeech.training.metrics import Row
@@ -38,14 +40,10 @@ from jaxspeech.training.state import parameter_count
 log = logging.getLogger("jaxspeech.train_transformer_xl")
 
 SET = "transformer_xl_original"
-SHAPING = (
-    "cutoffs n_layer d_model d_embed n_head d_head d_inner untie_r div_val tie_weight "
-    "proj_share_all_but_first proj_same_dim"
+MODEL_FLAGS = (
+    "n_layer d_model d_embed n_head d_head d_inner untie_r div_val tie_weight proj_share_all_but_first "
+    "proj_same_dim dropout dropatt mem_len same_length clamp_len init init_std proj_init_std init_range"
 ).split()
-MODEL_FLAGS = [
-    *SHAPING[1:],
-    *"dropout dropatt mem_len same_length clamp_len init init_std proj_init_std init_range".split(),
-]
 SAME_NAME = [*MODEL_FLAGS, "tgt_len", "learning_rate", "clip", "min_lr_ratio", "warmup_steps"]
 
 program = Program(__doc__)
@@ -56,7 +54,7 @@ program.string(
     "dataset", None, "A problem such as wt2 or text_chars. By default corpus-info.json's, or text_words."
 )
 program.string("model_dir", None, "The run folder.")
-program.integer("num_hosts", 1, "Must be 1.")
+program.integer("num_hosts", 1, "Hosts of the TPU slice or Slurm step that this runs on.")
 program.integer("num_core_per_host", None, "Devices to split the batch over; by default all.")
 program.switch("do_train", True, "Train, or resume.")
 program.switch("do_eval", False, "Evaluate --eval_split.")
@@ -129,7 +127,9 @@ class Job:
         self.flags, self.scratch = flags, scratch
         self.data, self.problem, from_corpus = find_data(flags)
         self.mesh: Mesh | None = (
-            None if flags.num_core_per_host is None else first_devices(flags.num_core_per_host)
+            None
+            if flags.num_core_per_host is None
+            else parse_mesh("", choose_devices(flags.num_core_per_host))
         )
         # A flag that was not given leaves a checkpoint's own value alone; the set has the same defaults.
         given = {name: flags[name].value for name in SAME_NAME if flags[name].present}
@@ -157,11 +157,10 @@ class Job:
         hparams = (
             {"batch_size": flags.train_batch_size, "train_steps": flags.train_steps} | rhythm | self.hparams
         )
+        warm = None
         if not folder.holds_run():
             if flags.warm_start_path:
-                source = self.open(flags.warm_start_path)
-                sizes = {name: source.hparams[name] for name in SHAPING}
-                start_from(source, configure(self.problem, None, SET, sizes | hparams), folder)
+                warm = self.open(flags.warm_start_path)
             elif (folder.path / "checkpoint").exists():
                 jaxspeech.import_run(
                     format="transformer_xl",
@@ -170,18 +169,17 @@ class Job:
                     hparams=hparams,
                     data_dir=self.data,
                 )
-
-        stored = Config.from_json(folder.read_config()) if folder.holds_run() else None
-        config = configure(self.problem, None, SET, hparams, stored=stored)
-        assets = folder.read_assets() if stored else config.make_problem(self.data).assets
-        print_size(config.make_trainer(assets, Devices(self.mesh)).shapes().variables)
-        options: dict[str, Any] = {
-            "problem": self.problem,
-            "data_dir": self.data,
-            "hparams_set": SET,
-            "hparams": hparams,
-        }
-        jaxspeech.train(output_dir=folder.path, mesh=self.mesh, on_metrics=print_step, **options)
+        training = Training(
+            self.problem,
+            self.data,
+            folder.path,
+            hparams_set=SET,
+            hparams=hparams,
+            mesh=self.mesh,
+            warm_start_from=warm,
+        )
+        print_size(training.trainer.shapes().variables)
+        training.fit(on_metrics=print_step)
 
     def evaluate(self, run: jaxspeech.Run) -> None:
         flags = self.flags
@@ -213,8 +211,9 @@ class Job:
 def action(flags: FlagValues, paths: list[str]) -> None:
     trains = flags.do_train and not flags.do_eval_only
     evaluates = flags.do_eval or flags.do_test or flags.do_eval_only
-    if flags.num_hosts != 1:
-        raise UserError("--num_hosts must be 1: training on several hosts is not available")
+    shared_flags.join_detected_hosts()
+    if flags["num_hosts"].present and flags.num_hosts != jax.process_count():
+        raise UserError(f"--num_hosts={flags.num_hosts}, but {jax.process_count()} host(s) were found")
     if not (trains or evaluates):
         raise UserError("there is nothing to do; give --do_train, --do_eval or --do_test")
     if not flags.model_dir and (trains or not flags.eval_ckpt_path):

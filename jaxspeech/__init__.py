@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from jaxspeech.errors import TrainingError, UserError
 
 if TYPE_CHECKING:
-    from jaxspeech.api import Run, import_run, load, train
+    from jaxspeech.api import Run, average, import_run, load, report, sweep, train
     from jaxspeech.api.s4_loader import speech_commands
     from jaxspeech.api.tfds_builder import KeywordFolder
     from jaxspeech.downloads.install import download
@@ -25,10 +25,13 @@ __all__ = [
     "Run",
     "TrainingError",
     "UserError",
+    "average",
     "download",
     "import_run",
     "load",
+    "report",
     "speech_commands",
+    "sweep",
     "train",
 ]
 

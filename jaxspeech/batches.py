@@ -1,9 +1,11 @@
 """What problems hand to tasks: batches, and the assets that give their numbers a meaning."""
 
 import dataclasses
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
+import jax
 import numpy as np
 
 from jaxspeech.hparams import Group, hparam
@@ -24,6 +26,47 @@ class BatchHParams(Group):
 
     batch_size: int = hparam(64, "Examples in a step, over all devices.", least=1)
     eval_batch_size: int | None = hparam(None, "`batch_size` in evaluation.", least=1)
+
+
+class LazyBatch(Batch):
+    """A batch whose rows are read only when asked for, so that a host need read none but its own.
+
+    Args:
+      load: Gives the rows with these numbers, which rise. A row must not depend on which others are loaded.
+    """
+
+    def __init__(self, rows: int, load: Callable[[Sequence[int]], Batch]) -> None:
+        self.rows, self.load = rows, load
+
+    @functools.cached_property
+    def _whole(self) -> Batch:
+        return self.load(range(self.rows))
+
+    def __getitem__(self, name: str) -> Any:
+        return self._whole[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._whole)
+
+    def __len__(self) -> int:
+        return len(self._whole)
+
+
+jax.tree_util.register_pytree_node(LazyBatch, lambda batch: ([dict(batch)], None), lambda _, inner: inner[0])
+
+
+def row_count(batch: Any) -> int:
+    return batch.rows if isinstance(batch, LazyBatch) else len(jax.tree.leaves(batch)[0])
+
+
+def take_rows(batch: Any, rows: Sequence[int]) -> Any:
+    """The rows with these rising numbers. Those past the end are zeros."""
+    real = [row for row in rows if row < row_count(batch)]
+    if isinstance(batch, LazyBatch):
+        return {
+            name: pad_rows(array[: len(real)], len(rows)) for name, array in batch.load(real or [0]).items()
+        }
+    return jax.tree.map(lambda array: pad_rows(np.asarray(array)[real], len(rows)), batch)
 
 
 def pad_rows(array: np.ndarray, rows: int) -> np.ndarray:

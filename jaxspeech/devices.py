@@ -3,36 +3,64 @@
 import functools
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental import mesh_utils
+from jax.experimental.compilation_cache import compilation_cache
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxspeech.batches import pad_rows, round_up
+from jaxspeech import storage
+from jaxspeech.batches import Batch, pad_rows, round_up, row_count, take_rows
 from jaxspeech.errors import UserError
-from jaxspeech.ops.per_device import DATA_AXIS
+from jaxspeech.ops.per_device import DATA_AXIS, MODEL_AXIS
 
-AXES = (DATA_AXIS, "model")
+AXES = (DATA_AXIS, MODEL_AXIS)
 
 MeshLike = str | Mesh | None
 """A mesh with the axes `data` and `model`, text such as `data=2,model=4`, or None for all devices."""
 
 
+def _make_mesh(devices: Sequence[Any], model: int) -> Mesh:
+    automatic = (jax.sharding.AxisType.Auto,) * 2
+    shape = (len(devices) // model, model)
+    if devices[0].platform != "tpu":
+        return Mesh(np.reshape(devices, shape), AXES, axis_types=automatic)
+    placed = mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
+    return Mesh(placed, AXES, axis_types=automatic)
+
+
 def first_devices(count: int, model: int = 1) -> Mesh:
     """A mesh of the first `count` devices, of whatever kind is present."""
-    visible = jax.devices()
-    if not 1 <= count <= len(visible):
-        raise UserError(
-            f"{count} devices were asked for, but {len(visible)} ({visible[0].platform}) can be seen"
-        )
-    automatic = (jax.sharding.AxisType.Auto,) * 2
-    return jax.make_mesh((count // model, model), AXES, axis_types=automatic, devices=visible[:count])
+    return _make_mesh(choose_devices(count), model)
 
 
-def _parse_mesh(text: str) -> Mesh:
-    count, sizes = jax.device_count(), {}
+def choose_devices(count: int | None, order: Sequence[int] = ()) -> list[Any]:
+    """The first `count` devices of each host, or all of them, after putting them in `order`."""
+    chosen: list[Any] = []
+    for host in range(jax.process_count()):
+        visible = jax.local_devices(host)
+        if len(set(order)) < len(order) or not set(order) <= set(range(len(visible))):
+            raise UserError(
+                f"the order {list(order)} must name devices from 0 to {len(visible) - 1}, each once"
+            )
+        own = [visible[index] for index in order] or visible
+        if count is not None and not 1 <= count <= len(own):
+            raise UserError(f"{count} devices were asked for, but {len(own)} ({own[0].platform}) can be seen")
+        chosen += own[:count]
+    return chosen
+
+
+def put(array: np.ndarray, sharding: NamedSharding) -> jax.Array:
+    """Copies to each of this host's devices its part of an array."""
+    return jax.make_array_from_callback(array.shape, sharding, lambda index: np.array(array[index]))
+
+
+def parse_mesh(text: str, devices: Sequence[Any]) -> Mesh:
+    """An axis that `text` leaves out takes the devices that are left."""
+    count, sizes = len(devices), {}
     for part in filter(None, text.replace(" ", "").split(",")):
         found = re.fullmatch(r"(data|model)=([1-9][0-9]{0,8})", part)
         if found is None or found[1] in sizes:
@@ -41,35 +69,70 @@ def _parse_mesh(text: str) -> Mesh:
     asked = math.prod(sizes.values())
     if count % asked or (len(sizes) == 2 and asked != count):
         raise UserError(f"the mesh {text!r} does not match the {count} visible device(s)")
-    return first_devices(count, sizes.get("model", count // sizes.get("data", count)))
+    return _make_mesh(devices, sizes.get("model", count // sizes.get("data", count)))
+
+
+class OwnRows(dict[str, np.ndarray]):
+    """This host's rows of a batch that is padded for the devices."""
 
 
 class Devices:
-    """A mesh and the two ways in which arrays lie on it: `whole` everywhere, or split by `rows`."""
+    """A mesh, which may span hosts, and the ways in which arrays lie on it: `whole`, or split by `rows`.
 
-    def __init__(self, mesh: MeshLike = None) -> None:
-        self.mesh = mesh if isinstance(mesh, Mesh) else _parse_mesh(mesh or "")
+    Args:
+      parts: Each device's rows of a batch must divide into this many parts.
+    """
+
+    def __init__(self, mesh: MeshLike = None, parts: int = 1) -> None:
+        self.mesh = mesh if isinstance(mesh, Mesh) else parse_mesh(mesh or "", jax.devices())
         if self.mesh.axis_names != AXES:
             raise UserError(f"a mesh needs the axes {AXES}, not {self.mesh.axis_names}")
         self.whole = NamedSharding(self.mesh, PartitionSpec())
         self.rows = NamedSharding(self.mesh, PartitionSpec(DATA_AXIS))
         self.stacked_rows = NamedSharding(self.mesh, PartitionSpec(None, DATA_AXIS))
         self.platform: str = self.mesh.devices.flat[0].platform
+        self._parts = parts
+        self._gather = jax.jit(lambda x: x, out_shardings=self.whole)
+        self._largest = jax.jit(lambda x: x.max(0), out_shardings=self.whole)
 
     def __str__(self) -> str:
         shape = ",".join(f"{axis}={size}" for axis, size in self.mesh.shape.items())
-        return f"{self.mesh.size} {self.platform} device(s), mesh {shape}"
+        hosts = len({device.process_index for device in self.mesh.devices.flat})
+        return f"{self.mesh.size} {self.platform} device(s){f' of {hosts} hosts' * (hosts > 1)}, mesh {shape}"
 
     def padded(self, rows: int) -> int:
         """The least count from `rows` up that divides among the devices."""
-        return round_up(rows, self.mesh.shape[DATA_AXIS])
+        return round_up(rows, self.mesh.shape[DATA_AXIS] * self._parts)
 
     def pad(self, batch: Any) -> Any:
         """Adds weightless rows until the batch divides among the devices."""
         return jax.tree.map(lambda x: pad_rows(np.asarray(x), self.padded(len(x))), batch)
 
-    def put_rows(self, batch: Any) -> Any:
-        return jax.device_put(self.pad(batch), self.rows)
+    def own_rows(self, batch: Batch) -> OwnRows:
+        """Reads the rows that this host's devices hold."""
+        if isinstance(batch, OwnRows):
+            return batch
+        rows = range(self.padded(row_count(batch)))
+        places: Any = self.rows.addressable_devices_indices_map((len(rows),)).values()
+        return OwnRows(take_rows(batch, sorted({row for (place,) in places for row in rows[place]})))
+
+    def put_batch(self, batch: Batch) -> Batch:
+        return jax.make_array_from_process_local_data(self.rows, dict(self.own_rows(batch)))
+
+    def put_rows(self, tree: Any) -> Any:
+        """Pads and places arrays that every host has whole."""
+        return jax.tree.map(lambda x: put(x, self.rows), self.pad(tree))
+
+    def fetch(self, tree: Any) -> Any:
+        """Whole NumPy arrays. Every host must ask at once."""
+        return jax.tree.map(lambda x: np.asarray(x if x.is_fully_addressable else self._gather(x)), tree)
+
+    def vote(self, values: np.ndarray) -> Any:
+        """The largest of each value over the hosts. Like any result, it is waited for only when read."""
+        everywhere = NamedSharding(self.mesh, PartitionSpec(AXES))
+        if everywhere.is_fully_addressable:
+            return values
+        return self._largest(put(np.tile(values, (self.mesh.size, 1)), everywhere))
 
     def jit(self, function: Callable[..., Any], **options: Any) -> Any:
         """`jax.jit`, with the mesh in scope for ops that run on each device's rows."""
@@ -80,3 +143,10 @@ class Devices:
                 return function(*arguments)
 
         return jax.jit(scoped, **options)
+
+
+def cache_compilations() -> None:
+    """Keeps compiled programs in the user's cache, unless JAX has been given a folder of its own."""
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        compilation_cache.set_cache_dir(str(storage.cache_root() / "compiled"))
+        compilation_cache.reset_cache()

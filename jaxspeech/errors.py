@@ -16,6 +16,10 @@ class TrainingError(RuntimeError):
     """Training had to stop. The finished checkpoints are intact."""
 
 
+class DivergedError(TrainingError):
+    """A loss or a weight is no longer finite."""
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> UserError:
     """The error for a name that is not among `known`, with the nearest ones."""
     choices = sorted(known)

@@ -31,18 +31,43 @@ def absolute(path: PathLike) -> epath.Path:
 
 
 def make_folder(path: epath.Path) -> epath.Path:
+    """In a bucket there is nothing to make, and gcsfs would try to create the bucket itself."""
     try:
-        path.mkdir(parents=True, exist_ok=True)
+        if not is_remote(path):
+            path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise UserError(f"cannot make the folder {path}: {error.strerror or error}") from None
     return path
 
 
+def refresh(path: epath.Path) -> None:
+    """Forgets a bucket's listings, which gcsfs would keep however the bucket changes."""
+    if is_remote(path):
+        import fsspec
+
+        fsspec.filesystem("gcs").invalidate_cache()
+
+
+class Staged:
+    """A folder for a writer that knows only local ones. If it is remote, `upload` copies what was written."""
+
+    def __init__(self, path: epath.Path) -> None:
+        self.path = path
+        self._scratch = tempfile.TemporaryDirectory() if is_remote(path) else None
+        self.local = self._scratch.name if self._scratch else str(path)
+
+    def upload(self) -> None:
+        for file in pathlib.Path(self.local).rglob("*") if self._scratch else ():
+            if file.is_file():
+                (self.path / file.relative_to(self.local)).write_bytes(file.read_bytes())
+
+
 def write_atomically(path: epath.Path, content: str | bytes) -> None:
     """Replaces `path` in one move, so that a reader or a crash sees the old file or the new."""
-    partial = path.parent / f".{path.name}.partial"
+    partial = path if is_remote(path) else path.parent / f".{path.name}.partial"  # An upload is one move.
     partial.write_bytes(content.encode(errors="surrogateescape") if isinstance(content, str) else content)
-    partial.replace(path)
+    if partial != path:
+        partial.replace(path)
 
 
 def write_json(path: epath.Path, value: Any) -> None:

@@ -1,4 +1,5 @@
 import os
+import re
 
 import hypothesis
 import jax
@@ -9,6 +10,7 @@ import jaxspeech
 from jaxspeech.audio import synthesis
 from jaxspeech.audio.sound import Sound
 from jaxspeech.cli.main import main
+from jaxspeech.recipes import user_code
 from tests import tiny
 
 jax.config.update("jax_num_cpu_devices", 8)
@@ -93,6 +95,19 @@ def trained(train, tmp_path_factory):
         return runs[model]
 
     return trained
+
+
+@pytest.fixture(scope="session")
+def own_code(tmp_path_factory, pytestconfig):
+    """The folder that `docs/extending.md` has the reader write, imported."""
+    folder, page = (
+        tmp_path_factory.mktemp("mine"),
+        (pytestconfig.rootpath / "docs" / "extending.md").read_text(),
+    )
+    for name, code in re.findall(r"`mine/(\w+\.py)`.*?```python\n(.*?)```", page, re.DOTALL):
+        (folder / name).write_text(code)
+    user_code.load(str(folder))
+    return folder
 
 
 @pytest.fixture

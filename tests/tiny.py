@@ -10,7 +10,7 @@ from jaxspeech.hparams import spell
 
 BUNDLED = pathlib.Path(__file__).parent / "golden"
 STEPS = 8
-RHYTHM = {"log_every": 1, "save_every": 4}
+RHYTHM = {"log_every": 1, "save_every": 4, "eval_every": 4}
 
 
 class Recipe(NamedTuple):
@@ -79,7 +79,7 @@ RECIPES = {
 _LAYER = {"n_layer": 1, "d_model": 8, "n_head": 2, "d_head": 4, "d_inner": 8, "tgt_len": 16, "mem_len": 8}
 _LAYER |= RHYTHM | {"batch_size": 3, "optimizer": "adamw"}
 VARIANTS = {
-    "waveforms": Recipe("waveforms", _LAYER | {"eval_every": 4}),
+    "waveforms": Recipe("waveforms", _LAYER),
     "segments": Recipe(
         "keywords", _LAYER | {"features": "raw", "dropped_rate": 10, "sr": 8}, "transformer_xl"
     ),

@@ -16,7 +16,7 @@ from experiments.benchmarks.workloads import WORKLOADS
 from jaxspeech.cli.program import Program
 from jaxspeech.devices import Devices
 from jaxspeech.errors import TrainingError, UserError, unknown_name
-from jaxspeech.recipes.config import configure
+from jaxspeech.recipes.configuring import configure
 from jaxspeech.training.state import TrainState, parameter_count
 
 _WARM_UP = 3

@@ -1,6 +1,5 @@
 """Making a run from an original program's checkpoint."""
 
-import contextlib
 import dataclasses
 import logging
 from typing import Any
@@ -10,8 +9,8 @@ import numpy as np
 import optax
 
 from jaxspeech import console, storage
+from jaxspeech.api.opened import write_run
 from jaxspeech.api.run import Run
-from jaxspeech.batches import Assets
 from jaxspeech.devices import Devices
 from jaxspeech.errors import UserError
 from jaxspeech.hparams import Overrides
@@ -20,12 +19,12 @@ from jaxspeech.interop.keyword_cnn import KeywordCnnImporter
 from jaxspeech.interop.seq2seq import Seq2SeqImporter
 from jaxspeech.interop.transformer_xl import TransformerXLImporter
 from jaxspeech.recipes.catalogue import SETS
-from jaxspeech.recipes.config import Config, configure, default_hparams
+from jaxspeech.recipes.config import default_hparams
+from jaxspeech.recipes.configuring import configure
 from jaxspeech.registry import Registry
 from jaxspeech.storage import PathLike
-from jaxspeech.training.checkpoints import CheckpointWriter
 from jaxspeech.training.run_folder import RunFolder
-from jaxspeech.training.state import TrainState, flatten, unflatten
+from jaxspeech.training.state import TrainState, flatten
 
 log = logging.getLogger(__name__)
 
@@ -62,25 +61,10 @@ def import_run(
     config = configure(importer.problem, None, hparams_set, resolve(importer.hparams) | resolve(hparams))
     assets = importer.assets(config.hparams)
     config = dataclasses.replace(config, data_dir=str(importer.data_dir) if importer.data_dir else None)
-    _write(folder, config, assets, imported_state(importer, config.make_trainer(assets, Devices()).shapes()))
+    state = imported_state(importer, config.make_trainer(assets, Devices()).shapes())
+    write_run(folder, config, assets, flatten(state))
     log.info("imported step %d of %s into %s", importer.step, source, folder.path)
     return Run(folder.path)
-
-
-def start_from(run: Run, config: Config, folder: RunFolder) -> None:
-    """Makes a run at step 0 that has another's weights and vocabulary, and a fresh optimiser."""
-    assets = RunFolder(run.path).read_assets()
-    shapes = config.make_trainer(assets, Devices()).shapes()
-    variables = unflatten(flatten(run.variables), shapes.variables)
-    _write(folder, config, assets, TrainState(np.int32(0), variables, _zeros(shapes.optimizer), None))
-
-
-def _write(folder: RunFolder, config: Config, assets: Assets, state: TrainState) -> None:
-    with folder.writing():
-        folder.write_assets(assets)
-        with contextlib.closing(CheckpointWriter(folder.checkpoints)) as checkpoints:
-            checkpoints.save(int(state.step), flatten(state))
-        folder.write_config(config.to_json())
 
 
 def _zeros(shapes: Any) -> Any:

@@ -1,7 +1,5 @@
 """A trained run, opened for evaluation and prediction."""
 
-import functools
-import logging
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -10,19 +8,14 @@ import jax
 from etils import epath
 
 from jaxspeech import console, storage
-from jaxspeech.batches import SPLITS, Split
-from jaxspeech.devices import Devices, MeshLike
-from jaxspeech.errors import UserError, unknown_name
+from jaxspeech.api.opened import Opened
+from jaxspeech.batches import Split
+from jaxspeech.devices import MeshLike
+from jaxspeech.errors import UserError
 from jaxspeech.hparams import Overrides
-from jaxspeech.recipes.config import Config
 from jaxspeech.storage import PathLike
-from jaxspeech.tasks.base import Predictor, Task, Variables
-from jaxspeech.training import metrics, state
-from jaxspeech.training.checkpoints import Checkpoints
-from jaxspeech.training.evaluation import Evaluator
-from jaxspeech.training.run_folder import RunFolder
-
-log = logging.getLogger(__name__)
+from jaxspeech.tasks.base import Variables
+from jaxspeech.training import metrics
 
 
 class Run:
@@ -35,28 +28,25 @@ class Run:
     """
 
     def __init__(self, path: PathLike, step: int | str | None = None, mesh: MeshLike = None) -> None:
-        self._folder = RunFolder(path)
-        self._config = Config.from_json(self._folder.read_config())
-        self._assets = self._folder.read_assets()
-        self._devices = Devices(mesh)
-        checkpoints = Checkpoints(self._folder.checkpoints)
-        self.path = self._folder.path
-        self.step = checkpoints.choose(step)
-        self.hparams = self._config.hparams.values()
-        self._ensembles: dict[tuple[Run, ...], Predictor] = {}
-        self._arrays = jax.device_put(checkpoints.read(self.step, "variables."), self._devices.whole)
+        self._opened = Opened(path, step, mesh)
+        self.path, self.step = self._opened.folder.path, self._opened.step
+        self.hparams = self._opened.config.hparams.values()
 
     def __repr__(self) -> str:
-        return f"<Run of {self._config.model} on {self._config.problem}, step {self.step}, in {self.path}>"
+        config = self._opened.config
+        return f"<Run of {config.model} on {config.problem}, step {self.step}, in {self.path}>"
 
-    @functools.cached_property
+    @property
     def variables(self) -> Variables:
         """The model's Flax collections, on the devices."""
-        return self._variables_for(self._task)
+        return self._opened.variables
 
     def history(self) -> list[metrics.Row]:
-        """The rows of `metrics.jsonl`."""
-        return metrics.read(self._folder)
+        """The rows of `metrics.jsonl`, with those of any evaluation from another process."""
+        folder = self._opened.folder
+        return sorted(
+            metrics.read(folder.metrics) + metrics.read(folder.evaluations), key=lambda row: row["step"]
+        )
 
     def evaluate(
         self,
@@ -74,26 +64,8 @@ class Run:
           hparams: Changes for this evaluation. They must fit the weights.
           decode_hparams: For the metrics that need decoding.
         """
-        if split not in SPLITS:
-            raise unknown_name("split", split, SPLITS)
-        if eval_steps is not None and eval_steps < 1:
-            raise UserError(f"eval_steps must be at least 1, not {eval_steps}")
-        source = data_dir or self._config.data_dir
-        if source is None:
-            raise UserError(f"{self.path} was imported without data; give a data_dir")
-        config = self._config.for_evaluation(hparams)
-        task = config.make_task(self._assets)
-        variables = self._variables_for(task)
-        problem = config.make_problem(source, self._assets)
-        if not (data_dir or hparams) and config.data_fingerprint not in (None, problem.fingerprint):
-            log.warning("the data in %s has changed since this run was trained", source)
-        batches = problem.eval_batches(split)[:eval_steps]
-        if not len(batches):
-            raise UserError(f"{source} has no {split} split")
-        decoded = task.predictor(variables, self._devices).score(problem, split, eval_steps, decode_hparams)
-        scores = Evaluator(task, self._devices)(variables, batches)
-        protocol = f"{config.problem}/{problem.protocol}"
-        return {"step": self.step, "split": split, "protocol": protocol, **scores, **decoded}
+        scores = self._opened.evaluator(split, data_dir, hparams, eval_steps)
+        return {"step": self.step, **scores(self._opened.arrays, decode_hparams)}
 
     def predict(
         self, inputs: Any, *, decode_hparams: Overrides = None, ensemble: Sequence["Run"] = ()
@@ -111,8 +83,11 @@ class Run:
 
         A translation run takes sentences. Its results have `text`, and `n_best` with each one's
         `text`, `score`, `tokens` and `attention`. The runs in `ensemble` join in the search.
+
+        In a run of several problems, the decode hparam `problem_idx` chooses one; by default the first.
         """
-        return predictor_of(self, ensemble).predict(inputs, decode_hparams)
+        predictor, rest = self._opened.predictor(decode_hparams, tuple(map(opened, ensemble)))
+        return predictor.predict(inputs, rest)
 
     def generate(self, prompt: Any = "", *, length: int | None = None, **options: Any) -> list[Any]:
         """Carries each prompt on by `length` tokens. A sample starts with its prompt.
@@ -126,27 +101,35 @@ class Run:
         """
         if (length or 0) < 0:
             raise UserError(f"length must be at least 0, not {length}")
-        return self._predictor.generate(prompt, length, options)
+        predictor, rest = self._opened.predictor(options)
+        return predictor.generate(prompt, length, rest)
 
-    @functools.cached_property
-    def _task(self) -> Task:
-        return self._config.for_evaluation().make_task(self._assets)
+    def export(self, format: str, output: PathLike, *, problem_idx: int = 0) -> epath.Path:
+        """Writes a folder for serving without jaxspeech, having checked what is in it against the run.
 
-    @functools.cached_property
-    def _predictor(self) -> Predictor:
-        return self._task.predictor(self.variables, self._devices)
+        Args:
+          format: `stablehlo`, `onnx` or `saved_model`.
+          problem_idx: Which of the run's problems, if it has several.
+        """
+        from jaxspeech.interop.export import write
 
-    def _variables_for(self, task: Task) -> Variables:
-        shapes = jax.eval_shape(task.init, jax.random.key(0))
-        return state.unflatten(self._arrays, {"variables": shapes})["variables"]
+        own, config = self._opened, self._opened.config
+        variables = jax.device_get(own.task.for_problem(own.variables, own.check_problem_idx(problem_idx)))
+        about = {"model": config.model, "problem": list(config.members())[problem_idx], "step": self.step}
+        return write(own.task.serving(variables), format, storage.absolute(output), about)
 
 
-def predictor_of(run: Run, ensemble: Sequence[Run] = ()) -> Predictor:
-    """What `Run.predict` calls. The command line streams from it."""
-    others = tuple(ensemble)
-    if others and others not in run._ensembles:
-        run._ensembles[others] = run._predictor.joined_with([other._predictor for other in others])
-    return run._ensembles[others] if others else run._predictor
+def opened(run: Run) -> Opened:
+    """What is behind a run, for the package's own use."""
+    return run._opened
+
+
+def as_run(run: "Run | PathLike", mesh: MeshLike = None) -> Run:
+    """A run itself, a run folder at its best checkpoint, or one of its `checkpoints/<step>`."""
+    if isinstance(run, Run):
+        return run
+    path, step = find_checkpoint(run) or (run, None)
+    return load(path, step=None if step == "latest" else step, mesh=mesh)
 
 
 def find_checkpoint(path: PathLike) -> tuple[epath.Path, str] | None:

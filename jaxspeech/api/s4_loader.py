@@ -17,7 +17,8 @@ from jaxspeech.problems.keywords.problem import Keywords
 from jaxspeech.problems.recordings.selection import Selection
 from jaxspeech.problems.waveforms import Waveforms
 from jaxspeech.recipes import s4
-from jaxspeech.recipes.config import Config, configure
+from jaxspeech.recipes.config import Config
+from jaxspeech.recipes.configuring import configure
 from jaxspeech.storage import PathLike
 
 PARTITIONS: dict[str, Split] = {"train": "train", "val": "valid", "valid": "valid", "test": "test"}

@@ -10,7 +10,7 @@ import tensorflow_datasets as tfds
 from jaxspeech import storage
 from jaxspeech.batches import Split
 from jaxspeech.problems.keywords.problem import Keywords
-from jaxspeech.recipes.config import configure
+from jaxspeech.recipes.configuring import configure
 from jaxspeech.storage import PathLike
 
 _RATE = 16_000

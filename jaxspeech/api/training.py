@@ -1,28 +1,36 @@
 """Starting or resuming a run."""
 
+import contextlib
 import dataclasses
 import functools
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from typing import Any
 
-from jaxspeech import console, storage
-from jaxspeech.api.run import Run
-from jaxspeech.devices import Devices, MeshLike
+import jax
+
+from jaxspeech import console, hosts, storage
+from jaxspeech.api.opened import Arrays, Opened
+from jaxspeech.api.run import Run, as_run, opened
+from jaxspeech.devices import Devices, MeshLike, cache_compilations
 from jaxspeech.errors import TrainingError, UserError, abridged
-from jaxspeech.hparams import Overrides
-from jaxspeech.problems.base import Problem
-from jaxspeech.recipes.config import Config, configure
+from jaxspeech.hparams import Overrides, spell
+from jaxspeech.recipes.catalogue import first_member
+from jaxspeech.recipes.config import Config
+from jaxspeech.recipes.configuring import configure
 from jaxspeech.storage import PathLike
-from jaxspeech.training.checkpoints import CheckpointWriter
+from jaxspeech.training import sharding
+from jaxspeech.training.checkpoint_writer import CheckpointWriter
 from jaxspeech.training.evaluation import Evaluator
+from jaxspeech.training.feed import Feed
 from jaxspeech.training.loop import Cadence, Loop, LoopHParams
 from jaxspeech.training.metrics import MetricsWriter, Row
-from jaxspeech.training.optimizers import OptimizerHParams, make_schedule
+from jaxspeech.training.profiling import Profiler
 from jaxspeech.training.run_folder import RunFolder
-from jaxspeech.training.state import TrainState, parameter_count
-from jaxspeech.training.step import Trainer
+from jaxspeech.training.schedules import ScheduleHParams
+from jaxspeech.training.state import TrainState, flatten, parameter_count, unflatten
+from jaxspeech.training.stopping import StoppingHParams
 
 log = logging.getLogger(__name__)
 
@@ -38,15 +46,19 @@ def train(
     train_steps: int | None = None,
     random_seed: int | None = None,
     mesh: MeshLike = None,
+    warm_start_from: Run | PathLike | None = None,
     on_metrics: Callable[[Row], None] | None = None,
 ) -> Run:
     """Trains, or resumes if `output_dir` holds the same run. What is not given is then as in that run.
 
+    Ctrl-C saves a checkpoint before it raises `KeyboardInterrupt`, and SIGTERM before it exits.
+
     Args:
-      problem: A name from `jaxspeech list`. It has a default model and set.
+      problem: A name from `jaxspeech list`, or several as `a-b`. It has a default model and set.
       hparams: Changes to the set, as a dictionary or in the command line's grammar.
       train_steps: Steps in all. It may grow when a run is resumed.
       mesh: Such as `"data=2,model=4"`. By default every visible device takes a share of the rows.
+      warm_start_from: A run or checkpoint whose model, weights and vocabulary a new run starts from.
       on_metrics: Called with each row of `metrics.jsonl` as it is written.
 
     Returns:
@@ -57,103 +69,234 @@ def train(
       TrainingError: The loss is not finite, or the run folder can no longer be written.
     """
     console.show_logs()
-    folder = RunFolder(output_dir)
-    stored = _stored_config(folder)
-    config = configure(
-        problem, model, hparams_set, hparams, train_steps=train_steps, random_seed=random_seed, stored=stored
+    training = Training(
+        problem,
+        data_dir,
+        output_dir,
+        model=model,
+        hparams_set=hparams_set,
+        hparams=hparams,
+        train_steps=train_steps,
+        random_seed=random_seed,
+        mesh=mesh,
+        warm_start_from=warm_start_from,
     )
-    devices = Devices(mesh)
-    if stored:
-        _check_same_run(folder, stored, config)
-    data = config.make_problem(data_dir, folder.read_assets() if stored else None)
-    if stored and stored.data_fingerprint not in (None, data.fingerprint):
-        raise UserError(
-            f"{folder.path} holds a run on other data than is now in {data_dir}; choose another output_dir"
-        )
-    config = dataclasses.replace(
-        config, data_dir=str(storage.absolute(data_dir)), data_fingerprint=data.fingerprint
-    )
-
-    _fit(config, stored, data, folder, devices, on_metrics)
-    return Run(folder.path, mesh=devices.mesh)
+    training.fit(on_metrics=on_metrics)
+    return Run(training.folder.path, mesh=training.trainer.devices.mesh)
 
 
-def _fit(
-    config: Config,
-    stored: Config | None,
-    data: Problem,
-    folder: RunFolder,
-    devices: Devices,
-    on_metrics: Callable[[Row], None] | None,
-) -> None:
-    """Builds and traces all that can reveal a mistake, and only then touches the folder."""
-    rhythm = config.hparams[LoopHParams]
-    batches = data.train_batches(config.random_seed)
-    evaluate = _validation(config, data, devices)
-    trainer = config.make_trainer(data.assets, devices)
-    parameters = parameter_count(trainer.shapes().variables)
-    log.info("%s (%s), %s parameters, on %s", config.model, config.hparams_set, f"{parameters:,}", devices)
+class Training:
+    """Making one reads the data and traces all that can reveal a mistake. Only `fit` touches the folder.
 
-    with (
-        folder.writing(),
-        closing(CheckpointWriter(folder.checkpoints, rhythm.keep_checkpoints)) as checkpoints,
-    ):
-        if stored is None and folder.holds_run():
-            raise UserError(f"another process has just started a run in {folder.path}")
-        state = _restore_or_init(trainer, checkpoints)
-        if int(state.step) >= rhythm.train_steps:
-            log.info("the run has reached train_steps=%d; raise it to go on", rhythm.train_steps)
-            return
-        if stored and state.step:
-            _report_new_length(stored, config)
-        schedule = make_schedule(config.hparams[OptimizerHParams], rhythm.train_steps)
-        try:
-            if stored is None:
-                folder.write_assets(data.assets)
-            folder.write_config(config.to_json())
-            with closing(MetricsWriter(folder, int(state.step), on_metrics)) as metrics:
-                Loop(trainer, batches, Cadence(rhythm), schedule, evaluate, metrics, checkpoints).run(state)
-        except OSError as error:
-            raise TrainingError(f"cannot write to {folder.path}, so training stopped: {error}") from error
+    Args:
+      options: Those of `configure`.
+    """
 
-
-def _validation(config: Config, data: Problem, devices: Devices) -> Callable[..., dict[str, Any]] | None:
-    batches = data.eval_batches("valid")[: config.hparams[LoopHParams].eval_steps]
-    if not len(batches):
-        log.warning("there is no validation data, so nothing is evaluated and no checkpoint is the best")
-        return None
-    evaluator = Evaluator(config.for_evaluation().make_task(data.assets), devices)
-    return functools.partial(evaluator, batches=batches)
-
-
-def _restore_or_init(trainer: Trainer, checkpoints: CheckpointWriter) -> TrainState:
-    arrays = checkpoints.read_newest()
-    if arrays is None:
-        return trainer.init()
-    state = trainer.from_arrays(arrays)
-    log.info("resuming from step %d", state.step)
-    return state
-
-
-def _stored_config(folder: RunFolder) -> Config | None:
-    return Config.from_json(folder.read_config()) if folder.holds_run() else None
-
-
-def _check_same_run(folder: RunFolder, stored: Config, config: Config) -> None:
-    """An imported run takes any settings that fit its weights, until it is first trained."""
-    imported = stored.data_fingerprint is None and stored.model == config.model
-    if not imported and (differences := stored.differences(config)):
-        raise UserError(
-            f"{folder.path} holds another run, which has {abridged(differences, 4, '; ')}. "
-            "Choose another output_dir, or give that run's options to resume it"
-        )
-
-
-def _report_new_length(stored: Config, config: Config) -> None:
-    before, now = (each.hparams[LoopHParams].train_steps for each in (stored, config))
-    if before != now and config.hparams[OptimizerHParams].ends_with_run:
+    def __init__(
+        self,
+        problem: str,
+        data_dir: PathLike,
+        output_dir: PathLike,
+        *,
+        mesh: MeshLike = None,
+        warm_start_from: Run | PathLike | None = None,
+        **options: Any,
+    ) -> None:
+        cache_compilations()
+        self.folder = folder = RunFolder(output_dir)
+        with hosts.together():
+            self._stored = stored = Config.from_json(folder.read_config()) if folder.holds_run() else None
+            warm = opened(as_run(warm_start_from)) if warm_start_from and not stored else None
+            config = configure(problem, stored=stored, warm=warm.config if warm else None, **options)
+            devices = Devices(mesh)
+            sharding.check(devices.mesh, config.hparams.values())
+        _check_hosts_agree({**config.identity(), **config.for_every_host(), "mesh": str(devices)})
+        with hosts.together():
+            if stored:
+                self._check_same_run(stored, config)
+            assets = folder.read_assets() if stored else _inherited(warm, config) if warm else None
+            self._data = data = config.make_problem(data_dir, assets or None)
+            if stored and stored.data_fingerprint not in (None, data.fingerprint):
+                raise UserError(
+                    f"{folder.path} holds a run on other data than {data_dir} now has; choose another folder"
+                )
+            self.config = dataclasses.replace(
+                config, data_dir=str(storage.absolute(data_dir)), data_fingerprint=data.fingerprint
+            )
+            self.trainer = config.make_trainer(data.assets, devices)
+            self._feed = Feed(data, config.random_seed, self.trainer.devices, self.trainer.steps_per_dispatch)
+        _check_hosts_agree({"data": data.fingerprint[:8], "a run in output_dir": bool(stored)})
+        self._warm_arrays = self._adopt(warm) if warm else None
+        parameters = parameter_count(self.trainer.shapes().variables)
         log.info(
-            "train_steps goes from %d to %d: the learning rate jumps to the schedule of the new length",
-            before,
-            now,
+            "%s (%s), %s parameters, on %s", config.model, config.hparams_set, f"{parameters:,}", devices
         )
+
+    def fit(
+        self,
+        *,
+        on_metrics: Callable[[Row], None] | None = None,
+        evaluates: bool = True,
+        trial: bool = False,
+        profile: bool = False,
+        show_shardings: bool = False,
+        files: Mapping[str, str] = {},
+    ) -> None:
+        """Trains to the last step.
+
+        Args:
+          trial: Take only one step, and evaluate on one batch.
+          files: Further text files for the run folder.
+        """
+        hparams, folder = self.config.hparams, self.folder
+        rhythm, stopping = hparams[LoopHParams], hparams[StoppingHParams]
+        with contextlib.ExitStack() as stack:
+            with hosts.together():
+                evaluate = self._evaluation(1 if trial else rhythm.eval_steps) if evaluates else None
+                if stopping.early_stopping_steps and not evaluate:
+                    raise UserError("early stopping needs evaluations during training, and this run has none")
+                if hosts.is_chief():
+                    stack.enter_context(folder.writing())
+                if self._stored is None and folder.holds_run():
+                    raise UserError(f"another process has just started a run in {folder.path}")
+            checkpoints = stack.enter_context(
+                closing(
+                    CheckpointWriter(folder.checkpoints, rhythm.keep_checkpoints, rhythm.keep_every_hours)
+                )
+            )
+            state = self._first_state(checkpoints)
+            step = int(state.step)
+            if show_shardings:
+                log.info("%s", sharding.table(state))
+            if step >= rhythm.train_steps:
+                log.info("the run has reached train_steps=%d; raise it to go on", rhythm.train_steps)
+                return
+            try:
+                self._write_start(state, checkpoints, files)
+                metrics = stack.enter_context(
+                    closing(MetricsWriter(folder.metrics, folder.staged("tensorboard"), step, on_metrics))
+                )
+                if reason := stopping.reason_to_stop(metrics.rows):
+                    log.info("the run stopped early at step %d: %s; raise that to go on", step, reason)
+                    return
+                cadence = Cadence(rhythm, step + 1 if trial else None)
+                loop = Loop(
+                    self.trainer,
+                    self._feed,
+                    cadence,
+                    self.config.make_schedule(),
+                    stopping,
+                    evaluate,
+                    metrics,
+                    checkpoints,
+                )
+                if profile and hosts.is_chief():
+                    loop.after_dispatch = stack.enter_context(closing(Profiler(folder)))
+                loop.run(state)
+            except OSError as error:
+                raise TrainingError(f"cannot write to {folder.path}, so training stopped: {error}") from error
+            except FloatingPointError as error:
+                raise TrainingError(f"NaN checking stopped training: {error}") from error
+
+    def _evaluation(self, max_batches: int | None) -> Callable[..., dict[str, Any]] | None:
+        stopping, task = (
+            self.config.hparams[StoppingHParams],
+            self.config.for_evaluation().make_task(self._data.assets),
+        )
+        evaluator = Evaluator(
+            task, self._data, stopping.eval_split, max_batches, Devices(self.trainer.devices.mesh)
+        )
+        if not evaluator:
+            if stopping.eval_split != "valid":
+                raise UserError(f"{self.config.data_dir} has no {stopping.eval_split} split")
+            log.warning("there is no validation data, so nothing is evaluated and no checkpoint is the best")
+            return None
+        if stopping.eval_split == "test":
+            log.warning("the best checkpoint is chosen on the test split, so its test score will flatter it")
+        return functools.partial(
+            evaluator, decode=stopping.best_metric.rpartition("/")[2] in task.decoded_metrics
+        )
+
+    def _adopt(self, warm: Opened) -> Arrays:
+        """A first state that has another run's weights, and a fresh optimiser."""
+        fresh = dataclasses.replace(self.trainer.devices.fetch(self.trainer.init()), carry=None, average=None)
+        source = unflatten(warm.arrays, jax.eval_shape(warm.task.init, jax.random.key(0)))
+        adopted = self.config.make_task(self._data.assets).adopt(fresh.variables, source, warm.assets)
+        try:
+            variables = unflatten(flatten(adopted), fresh.variables)
+        except UserError as error:
+            raise UserError(f"cannot warm-start from {warm.folder.path}: {error}") from None
+        log.info("starting from the weights of step %d of %s", warm.step, warm.folder.path)
+        return flatten(dataclasses.replace(fresh, variables=variables))
+
+    def _first_state(self, checkpoints: CheckpointWriter) -> TrainState:
+        arrays: Arrays | None = None
+        for turn in (hosts.is_chief(), not hosts.is_chief()):  # The chief first puts damaged ones aside.
+            with hosts.together():
+                arrays = checkpoints.read_newest() if turn else arrays
+        _check_hosts_agree({"the newest checkpoint": arrays and int(arrays["step"])})
+        if arrays:
+            log.info("resuming from step %d", arrays["step"])
+            self._report_new_length()
+        arrays = arrays or self._warm_arrays
+        return self.trainer.from_arrays(arrays) if arrays else self.trainer.init()
+
+    def _write_start(
+        self, state: TrainState, checkpoints: CheckpointWriter, files: Mapping[str, str]
+    ) -> None:
+        if hosts.is_chief():
+            if self._stored is None:
+                self.folder.write_assets(self._data.assets)
+            self.folder.write_config(self.config.to_json())
+            for name, text in files.items():
+                storage.write_atomically(self.folder.path / name, text)
+        if self._warm_arrays:
+            checkpoints.save(0, self.trainer.to_arrays(state))
+            checkpoints.wait()
+        hosts.gather(None)
+        if not all(hosts.gather(self.folder.holds_run())):
+            raise UserError(f"not every host sees {self.folder.path}; give a shared folder, or a bucket")
+
+    def _check_same_run(self, stored: Config, config: Config) -> None:
+        """An imported run takes any settings that fit its weights, until it is first trained."""
+        imported = stored.data_fingerprint is None and stored.model == config.model
+        if not imported and (differences := stored.differences(config)):
+            raise UserError(
+                f"{self.folder.path} holds another run, which has {abridged(differences, 4, '; ')}. "
+                "Choose another output_dir, or give that run's options to resume it"
+            )
+
+    def _report_new_length(self) -> None:
+        before, now = (
+            each.hparams[LoopHParams].train_steps for each in (self._stored or self.config, self.config)
+        )
+        if before != now and self.config.hparams[ScheduleHParams].ends_with_run:
+            log.info(
+                "train_steps goes from %d to %d: the learning rate jumps to the schedule of the new length",
+                before,
+                now,
+            )
+
+
+def _inherited(warm: Opened, config: Config) -> Mapping[str, Any]:
+    task = first_member(config.problem).task
+    if warm.config.model != config.model or task is not first_member(warm.config.problem).task:
+        raise UserError(
+            f"cannot warm-start {config.model} on {config.problem} from {warm.folder.path}, "
+            f"which is {warm.config.model} on {warm.config.problem}"
+        )
+    return task.inherited(warm.assets)
+
+
+def _check_hosts_agree(settings: Mapping[str, Any]) -> None:
+    chief, *others = hosts.gather(settings)
+    for number, own in enumerate(others, 1):
+        if differing := [name for name in chief if own.get(name) != chief[name]]:
+            told = (
+                f"{name} is {spell(chief[name])} on host 0 and {spell(own.get(name))} on host {number}"
+                for name in differing
+            )
+            raise UserError(
+                f"the hosts disagree: {abridged(told, 3, '; ')}. "
+                "Start all with the same options, data and run folder"
+            )

@@ -11,11 +11,12 @@ import numpy as np
 
 from jaxspeech.errors import UserError
 from jaxspeech.hparams import Group, hparam
+from jaxspeech.ops import twins
 from jaxspeech.ops.frames import frames, hann
 from jaxspeech.ops.phase import arctan2
 
 if TYPE_CHECKING:
-    from jaxtyping import Array, Complex, Float
+    from jaxtyping import Array, Float
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,32 +57,37 @@ def compute(
     """The features that `hparams` names, of int16 samples divided by 32768. `raw` has one band."""
     if hparams.features == "raw":
         return waveform[..., None, None]
-    if hparams.features == "amplitude_phase":
-        return amplitude_phase(stft(waveform * (32768 / 32767), hparams))  # The original's scale.
-    xp, spectrum = waveform.__array_namespace__(), stft(waveform, hparams)
-    filters = mel_filters(sample_rate, hparams.fft_length, hparams.mel_bands)
     with jax.default_matmul_precision("highest"):
-        x = xp.log((spectrum.real**2 + spectrum.imag**2) @ filters + hparams.mel_floor)
+        if hparams.features == "amplitude_phase":
+            return amplitude_phase(*stft(waveform * (32768 / 32767), hparams))  # The original's scale.
+        xp, (real, imaginary) = waveform.__array_namespace__(), stft(waveform, hparams)
+        filters = mel_filters(sample_rate, hparams.fft_length, hparams.mel_bands)
+        x = xp.log((real**2 + imaginary**2) @ filters + hparams.mel_floor)
         if hparams.features == "mfcc":
             x = x @ dct_matrix(hparams.mel_bands, hparams.mfcc_coefficients)
     return x[..., None]
 
 
-def stft(waveform: Float[Array, "B L"], hparams: FeatureHParams) -> Complex[Array, "B T F"]:
-    """The DFT of each whole frame under a periodic Hann window."""
+def stft(
+    waveform: Float[Array, "B L"], hparams: FeatureHParams
+) -> tuple[Float[Array, "B T F"], Float[Array, "B T F"]]:
+    """The real and imaginary parts of each whole frame's DFT, under a periodic Hann window."""
     xp, length = waveform.__array_namespace__(), hparams.frame_length
     if hparams.centred:
         waveform = xp.pad(waveform, ((0, 0), (length // 2, length // 2)), mode="reflect")
-    return xp.fft.rfft(
-        frames(waveform, length, hparams.frame_step) * hann(length)[None, None], hparams.fft_length
-    )
+    x = frames(waveform, length, hparams.frame_step) * hann(length)[None, None]
+    if twins.is_plain():  # Few runtimes have an FFT, and all have products.
+        basis = np.fft.rfft(np.eye(length), hparams.fft_length).astype(np.complex64)
+        return x @ basis.real, x @ basis.imag
+    spectrum = xp.fft.rfft(x, hparams.fft_length)
+    return spectrum.real, spectrum.imag
 
 
-def amplitude_phase(spectrum: Complex[Array, "B T F"]) -> Float[Array, "B T F 2"]:
+def amplitude_phase(real: Float[Array, "B T F"], imaginary: Float[Array, "B T F"]) -> Float[Array, "B T F 2"]:
     """ln(1 + |S|) and the phase over pi."""
     # The first and last bins are real. An FFT's rounding there would turn a phase of +1 into -1.
-    inner = np.arange(spectrum.shape[-1]) % (spectrum.shape[-1] - 1) != 0
-    real, imaginary = spectrum.real, jnp.where(inner[None, None], spectrum.imag, 0)
+    inner = np.arange(real.shape[-1]) % (real.shape[-1] - 1) != 0
+    imaginary = jnp.where(inner[None, None], imaginary, 0)
     amplitude = jnp.sqrt(real**2 + imaginary**2)
     return jnp.stack([jnp.log1p(amplitude), arctan2(imaginary, real) / np.pi], axis=-1)
 

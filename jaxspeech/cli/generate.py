@@ -22,7 +22,7 @@ program.number("temperature", None, "Below 1 is safer, and 0 always takes the li
 program.integer("top_k", None, "Draw from this many likeliest tokens.")
 program.number("top_p", None, "Draw from the fewest likeliest tokens that have this much probability.")
 program.integer("seed", None, "The same seed gives the same samples. By default 0.")
-program.flags["random_seed"] = program.flags["seed"]
+program.alias("random_seed", "seed")
 program.integer("num_samples", None, "Samples to draw, in batches. A line of dashes stands between texts.")
 program.string("decode_hparams", "", "The same options in one flag, and batch_size.")
 
@@ -31,7 +31,7 @@ _OPTIONS = ("temperature", "top_k", "top_p", "seed", "num_samples")
 
 def action(flags: FlagValues, paths: list[str]) -> None:
     from jaxspeech import storage
-    from jaxspeech.api.run import predictor_of
+    from jaxspeech.api.run import opened
     from jaxspeech.hparams import as_mapping
 
     options = {name: flags[name].value for name in _OPTIONS if flags[name].value is not None}
@@ -41,4 +41,5 @@ def action(flags: FlagValues, paths: list[str]) -> None:
         raise UserError(f"length must be at least 0, not {flags.length}")
     output = storage.absolute(flags.output) if flags.output else None
     options |= as_mapping(flags.decode_hparams)
-    predictor_of(shared_flags.load_run(flags)).write_samples(flags.prompt, flags.length, options, output)
+    predictor, rest = opened(shared_flags.load_run(flags)).predictor(options)
+    predictor.write_samples(flags.prompt, flags.length, rest, output)

@@ -7,9 +7,11 @@ Examples:
 
 from absl.flags import FlagValues
 
+from jaxspeech.cli import shared_flags
 from jaxspeech.cli.program import Program
 
 program = Program(__doc__, takes_paths=True)
+shared_flags.define_user_code(program)
 
 
 def action(flags: FlagValues, names: list[str]) -> None:

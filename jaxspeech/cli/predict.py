@@ -40,10 +40,10 @@ def print_predictions(
     run: jaxspeech.Run, paths: Sequence[str], options: Overrides, ensemble: Sequence[jaxspeech.Run] = ()
 ) -> int:
     """Prints each result as it comes, and returns the exit status."""
-    from jaxspeech.api.run import predictor_of
+    from jaxspeech.api.run import opened
 
-    status = 0
-    for line in predictor_of(run, ensemble).lines(paths, options):
+    status, (predictor, rest) = 0, opened(run).predictor(options, tuple(map(opened, ensemble)))
+    for line in predictor.lines(paths, rest):
         if isinstance(line, UserError):
             print(f"error: {line}", file=sys.stderr)
             status = 2

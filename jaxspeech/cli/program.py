@@ -6,6 +6,7 @@ import os
 import platform
 import sys
 import textwrap
+import traceback
 from collections.abc import Callable, Sequence
 
 from absl import flags
@@ -29,12 +30,13 @@ class Program:
     Args:
       doc: What `--help` prints above the flags.
       takes_paths: Whether it has arguments besides flags.
+      takes_hp: Whether `--hp_NAME value` adds to `--hparams`.
     """
 
-    def __init__(self, doc: str | None, *, takes_paths: bool = False) -> None:
+    def __init__(self, doc: str | None, *, takes_paths: bool = False, takes_hp: bool = False) -> None:
         self.doc = (doc or "").strip()
         self.flags = flags.FlagValues()
-        self._takes_paths = takes_paths
+        self._takes_paths, self._takes_hp = takes_paths, takes_hp
         self._required: list[str] = []
 
     def string(self, name: str, default: str | None, doc: str, *, required: bool = False) -> None:
@@ -50,13 +52,19 @@ class Program:
     def number(self, name: str, default: float | None, doc: str) -> None:
         flags.DEFINE_float(name, default, doc, flag_values=self.flags)
 
-    def switch(self, name: str, default: bool, doc: str) -> None:
+    def switch(self, name: str, default: bool | None, doc: str) -> None:
         flags.DEFINE_boolean(name, default, doc, flag_values=self.flags)
+
+    def alias(self, name: str, original: str) -> None:
+        self.flags[name] = self.flags[original]
 
     def help(self) -> str:
         lines = [self.doc, ""]
         for name in self.flags:
             flag = self.flags[name]
+            if flag.name != name:
+                lines += [f"  --{name}", f"      The same as --{flag.name}."]
+                continue
             note = " Required." * (name in self._required)
             note += f" Default: {flag.default}." if flag.default not in (None, "", []) else ""
             lines += [f"  --{name}", textwrap.indent(textwrap.fill(f"{flag.help}{note}", 90), " " * 6)]
@@ -65,6 +73,24 @@ class Program:
     def run(self, action: Action, argv: Sequence[str] | None = None) -> int:
         """Parses the arguments, calls `action(flags, paths)`, and returns the exit status."""
         arguments = list(sys.argv[1:] if argv is None else argv)
+        try:
+            status = self._status(action, arguments)
+        except Exception as error:
+            if not _among_hosts():
+                raise
+            if "gloo" in str(error).lower():  # The transport between CPU hosts.
+                print("error: another host has stopped; finished checkpoints are intact", file=sys.stderr)
+            else:
+                traceback.print_exc()
+            status = 1
+        if (
+            status == 1 and _among_hosts()
+        ):  # A polite exit would wait for hosts that are waiting for this one.
+            sys.stderr.flush()
+            os._exit(status)
+        return status
+
+    def _status(self, action: Action, arguments: list[str]) -> int:
         if {"--help", "-h", "--helpfull"} & set(arguments):
             print(self.help())
             return 0
@@ -92,6 +118,7 @@ class Program:
         self.flags.unparse_flags()
         end = arguments.index("--") if "--" in arguments else len(arguments)
         named = [_underscored(argument) for argument in arguments[:end]]
+        named, extra = _take_hp(named) if self._takes_hp else (named, [])
         given = [argument[2:].partition("=")[0] for argument in named if argument.startswith("--")]
         try:
             _, *paths = self.flags(["", *named, *arguments[end:]])
@@ -106,7 +133,24 @@ class Program:
             raise UserError(f"{' and '.join(missing)} must be given; see --help")
         if paths and not self._takes_paths:
             raise UserError(f"unexpected argument {paths[0]!r}; flags are written --name=value")
+        if extra:
+            self.flags["hparams"].value = ",".join(filter(None, [self.flags.hparams.rstrip(", "), *extra]))
+        if "t2t_usr_dir" in self.flags and self.flags.t2t_usr_dir:
+            from jaxspeech.recipes import user_code
+
+            user_code.load(self.flags.t2t_usr_dir)
         return paths
+
+
+def _take_hp(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """The other arguments, and each `--hp_NAME value` as `NAME=value`."""
+    rest, taken, remaining = [], [], iter(arguments)
+    for argument in remaining:
+        if argument.startswith("--hp_"):
+            taken.append(argument[5:] if "=" in argument else f"{argument[5:]}={next(remaining, '')}")
+        else:
+            rest.append(argument)
+    return rest, taken
 
 
 def _underscored(argument: str) -> str:
@@ -114,6 +158,10 @@ def _underscored(argument: str) -> str:
         return argument
     name, equals, value = argument[2:].partition("=")
     return f"--{name.replace('-', '_')}{equals}{value}"
+
+
+def _among_hosts() -> bool:
+    return "jaxspeech.hosts" in sys.modules and sys.modules["jaxspeech.hosts"].are_several()
 
 
 def keep_freed_memory() -> None:

@@ -1,27 +1,61 @@
 """Trains a model, or resumes if the output folder holds the same run.
 
+It takes the flags of Tensor2Tensor's trainer too. --hp_NAME VALUE sets one hparam.
+
 Example:
   jaxspeech train --problem=keywords --data_dir=clips --output_dir=run '--hparams=words=[yes,no]'
 """
 
 from absl.flags import FlagValues
 
-import jaxspeech
-from jaxspeech.cli import shared_flags
+from jaxspeech.cli import shared_flags, sweep, t2t_flags
 from jaxspeech.cli.program import Program
-
-program = Program(__doc__)
-program.string("problem", None, "The kind of data; see `jaxspeech list`.", required=True)
-program.string("data_dir", None, "Where the data is. Nothing is written there.", required=True)
-program.string("output_dir", None, "The run folder.", required=True)
-program.string("model", None, "By default the problem's, or the set's.")
-shared_flags.define_hparams(program)
-program.integer(
-    "train_steps", None, "Steps in all; by default the set's. Raise it to train a finished run further."
-)
-program.integer("random_seed", None, "Decides the initial weights, the batches and dropout. 0 for a new run.")
-shared_flags.define_mesh(program)
+from jaxspeech.errors import UserError
 
 
-def action(flags: FlagValues, paths: list[str]) -> None:
-    jaxspeech.train(**flags.flag_values_dict())
+def make_program(doc: str | None) -> Program:
+    made = Program(doc, takes_hp=True)
+    t2t_flags.define(made)
+    sweep.define_search(made)
+    return made
+
+
+program = make_program(__doc__)
+
+
+def action(flags: FlagValues, paths: list[str]) -> int | None:
+    from jaxspeech.cli import schedules
+    from jaxspeech.hparams import as_mapping
+    from jaxspeech.recipes import describe
+
+    if flags.registry_help:
+        print(describe.catalogue())
+        return 0
+    schedule = schedules.choose(flags)
+    shared_flags.require(flags, "output_dir", *["problem", "data_dir"] * schedule.trains)
+    mesh = t2t_flags.start_devices(flags)
+    if flags.generate_data:
+        _fetch(flags)
+    if flags.hparams_range:
+        if flags.schedule != "train_and_evaluate" or flags.warm_start_from or flags.export_saved_model:
+            raise UserError("--hparams_range goes with no other schedule, warm start or export")
+        return sweep.search(flags, t2t_flags.hparams(flags, dict(as_mapping(flags.hparams))), mesh)
+    for name in sweep.SEARCH_FLAGS:
+        if flags[name].present:
+            raise UserError(f"--{name} needs --hparams_range")
+    return schedules.Job(flags, schedule, mesh).run()
+
+
+def _fetch(flags: FlagValues) -> None:
+    """Downloads each benchmark whose folder is missing or empty. Training then builds the caches."""
+    import jaxspeech
+    from jaxspeech import storage
+    from jaxspeech.recipes.catalogue import members
+
+    shared_flags.require(flags, "problem", "data_dir")
+    entries, root = members(flags.problem), storage.absolute(flags.data_dir)
+    apart = len({entry.download for entry in entries.values()}) > 1
+    for name, entry in entries.items():
+        folder = root / name if apart else root
+        if entry.download and not (folder.exists() and (not folder.is_dir() or any(folder.iterdir()))):
+            jaxspeech.download(entry.download, folder)

@@ -98,7 +98,7 @@ def search(
       limits: Each row's most steps, up to `steps`.
       attention_width: S to record attention weights, or 0 not to.
     """
-    rows, beam = len(limits), hparams.beam_size
+    rows, beam = limits.shape[0], hparams.beam_size
     indices = jnp.zeros((rows, steps, beam), jnp.int32)
     beams = _Beams(
         sources,
@@ -120,7 +120,7 @@ def search(
             (step, beams),
         )
 
-    stragglers = rows // 3 if rows >= _WORTH_SHRINKING else 0
+    stragglers = rows // 3 if isinstance(rows, int) and rows >= _WORTH_SHRINKING else 0
     step, beams = run(jnp.int32(0), beams, until=stragglers)
     if not stragglers:
         return beams.trace
@@ -172,7 +172,19 @@ def _penalty(hparams: BeamHParams, length: Array) -> Array:
 
 
 def _pick(array: Array, index: Int[Array, "B K"]) -> Array:
-    return array[jnp.arange(len(array))[:, None], index]
+    return array[jnp.arange(array.shape[0])[:, None], index]
+
+
+def best(trace: Trace) -> tuple[Int[Array, "B L"], Float[Array, "B"]]:
+    """Each row's best answer, padded with zeros, and its score. This follows it back on the device."""
+    rows, steps, beam = trace.final.shape
+    last, rank = jnp.divmod(trace.final.reshape(rows, -1).argmax(1), beam)
+
+    def back(rank: Array, step: Array) -> tuple[Array, Array]:
+        token, parent = (_pick(part[:, step], rank[:, None])[:, 0] for part in (trace.tokens, trace.parents))
+        return jnp.where(step <= last, parent, rank), jnp.where(step <= last, token, 0)
+
+    return jax.lax.scan(back, rank, jnp.arange(steps), reverse=True)[1].T, trace.final.max((1, 2))
 
 
 def hypotheses(trace: Trace, row: int, limit: int, n_best: int) -> list[Hypothesis]:

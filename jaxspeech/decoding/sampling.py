@@ -98,7 +98,7 @@ class Sampler:
             state, chunk = self._draw(
                 self._variables, state, np.uint32(options.seed), keys, np.int32(done), settings
             )
-            drawn.append(np.asarray(chunk))
+            drawn.append(self._devices.fetch(chunk))
         return np.concatenate(drawn, axis=1)[: len(prompts), :length]
 
     def _empty_cache(self, variables: Any, start: Array) -> Any:

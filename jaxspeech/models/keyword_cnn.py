@@ -56,12 +56,13 @@ class Moments(nn.Module):
         moving_variance = self.variable("batch_stats", "variance", jnp.ones, total.shape[1:])
         if weight is None:
             return moving_mean.value, moving_variance.value
-        count = weight.sum() * positions
+        count = jnp.maximum(weight.sum(), 1) * positions
         mean = (weight[:, None] * total).sum(0) / count
         variance = jnp.maximum((weight[:, None] * squares).sum(0) / count - mean**2, 0)
         unbiased = variance * count / jnp.maximum(count - 1, 1)
-        moving_mean.value += (1 - self.decay) * (mean - moving_mean.value)
-        moving_variance.value += (1 - self.decay) * (unbiased - moving_variance.value)
+        rate = (1 - self.decay) * (weight.sum() > 0)
+        moving_mean.value += rate * (mean - moving_mean.value)
+        moving_variance.value += rate * (unbiased - moving_variance.value)
         return mean, variance
 
 

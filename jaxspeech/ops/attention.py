@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxspeech.ops import twins
 from jaxspeech.ops.dropout import dropout
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ def relative_attention(
 ) -> Float[Array, "B H T d"]:
     """A segment's attention. No later key than a query's own may be visible to it."""
     tuned, plain = (functools.partial(f, rate) for f in (head_major_attention, plain_attention))
-    return jax.lax.platform_dependent(x, visible, key, cpu=tuned, default=plain)
+    return twins.choose(x, visible, key, tuned=tuned, plain=plain)
 
 
 def plain_attention(rate: float, x: Operands, visible: Array, key: Array | None) -> Array:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jaxspeech.ops import twins
 from jaxspeech.ops.per_device import over_rows
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ class Pooled(NamedTuple):
 def conv_pool(x: Float[Array, "B H W C"], kernel: Float[Array, "3 3 C O"]) -> Pooled:
     """Zero padding, stride 1. Pooling drops an odd last row or column; the first maximum wins."""
     tuned = patch_conv_pool if x.shape[-1] <= _FEW_CHANNELS else direct_conv_pool
-    return jax.lax.platform_dependent(x, kernel, cpu=tuned, default=plain_conv_pool)
+    return twins.choose(x, kernel, tuned=tuned, plain=plain_conv_pool)
 
 
 def plain_conv_pool(x: Float[Array, "B H W C"], kernel: Float[Array, "3 3 C O"]) -> Pooled:

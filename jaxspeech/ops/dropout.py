@@ -5,8 +5,6 @@ on the sharding nor on rows added at the end. The hash fuses into the op that us
 few integer instructions where Threefry, behind `jax.random.bernoulli`, costs about a hundred.
 """
 
-import math
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -15,7 +13,9 @@ import jax.numpy as jnp
 def random_bits(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     """32 uniform bits for each element."""
     first, second = jax.random.key_data(key)[:2]
-    index = jax.lax.iota(jnp.uint32, math.prod(shape)).reshape(shape)
+    index = jnp.zeros(shape, jnp.uint32)
+    for axis, size in enumerate(shape):  # Unlike one reshaped iota, each device can count its own part.
+        index = index * jnp.uint32(size) + jax.lax.broadcasted_iota(jnp.uint32, shape, axis)
     # Xor-shifts and odd multipliers are bijections. Keying twice keeps the streams of two keys
     # from being shifted copies of each other.
     x = (index + first) * jnp.uint32(0x9E3779B1)

@@ -14,6 +14,20 @@ from jax.sharding import PartitionSpec
 DATA_AXIS = "data"
 """The mesh axis that the rows of a batch are divided over."""
 
+MODEL_AXIS = "model"
+"""The mesh axis that heads, feed-forward units and vocabularies are divided over."""
+
+
+def axis_size(name: str) -> int:
+    """Of the mesh in scope; 1 if there is none, or if the code already runs on each device apart."""
+    mesh = jax.sharding.get_abstract_mesh()
+    return 1 if name in mesh.manual_axes else mesh.shape.get(name, 1)
+
+
+def by_rows(x: jax.Array) -> jax.Array:
+    """Keeps `x` split by its rows, so that the compiler gathers sharded weights and never the batch."""
+    return x if axis_size(DATA_AXIS) == 1 else jax.lax.with_sharding_constraint(x, PartitionSpec(DATA_AXIS))
+
 
 def over_rows(function: Callable[..., Any], *, shared: int = 0, total: Any = False) -> Callable[..., Any]:
     """Wraps `function`, whose arguments and results have the batch as their first axis.
@@ -30,8 +44,7 @@ def over_rows(function: Callable[..., Any], *, shared: int = 0, total: Any = Fal
         return jax.tree.map(lambda add, x: jax.lax.psum(x, DATA_AXIS) if add else x, total, result)
 
     def call(*arguments: Any) -> Any:
-        mesh = jax.sharding.get_abstract_mesh()
-        if mesh.shape.get(DATA_AXIS, 1) == 1 or DATA_AXIS in mesh.manual_axes:
+        if axis_size(DATA_AXIS) == 1:
             return function(*arguments)
         whole, rows = PartitionSpec(), PartitionSpec(DATA_AXIS)
         specs = (whole,) * shared + (rows,) * (len(arguments) - shared)

@@ -4,10 +4,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxspeech.ops import twins
+
 
 def arctan2(y: jax.Array, x: jax.Array) -> jax.Array:
     """`jnp.arctan2` to within 1e-6, with every zero taken as positive."""
-    return jax.lax.platform_dependent(y, x, cpu=polynomial_arctan2, default=plain_arctan2)
+    return twins.choose(y, x, tuned=polynomial_arctan2, plain=plain_arctan2)
 
 
 def plain_arctan2(y: jax.Array, x: jax.Array) -> jax.Array:

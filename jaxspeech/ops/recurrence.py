@@ -12,6 +12,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxspeech.ops import twins
+
 Multiply = Callable[[str, jax.Array], jax.Array]
 """`multiply(name, x)` is `x @ kernels[name]`. A step calls it exactly once for each kernel."""
 
@@ -29,8 +31,14 @@ def plain_scan(
     return jax.lax.scan(functools.partial(step, multiplier(kernels), constants), state, xs)
 
 
-scan = jax.custom_vjp(plain_scan, nondiff_argnums=(0,))
-"""`plain_scan` with the faster gradient. `xs` has time first, then rows; all arrays are floats."""
+_scan = jax.custom_vjp(plain_scan, nondiff_argnums=(0,))
+
+
+def scan(
+    step: Step, kernels: Mapping[str, jax.Array], constants: Any, state: Any, xs: Any
+) -> tuple[Any, Any]:
+    """`plain_scan` with the faster gradient. `xs` has time first, then rows; all arrays are floats."""
+    return (plain_scan if twins.is_plain() else _scan)(step, kernels, constants, state, xs)
 
 
 def _times(x: jax.Array, kernel: jax.Array) -> jax.Array:
@@ -81,4 +89,4 @@ def _backward(step: Step, saved: Any, gradient: Any) -> tuple[Any, ...]:
     return {name: jnp.einsum("tbi,tbo->io", inputs[name], probes[name]) for name in probes}, *others
 
 
-scan.defvjp(_forward, _backward)
+_scan.defvjp(_forward, _backward)

@@ -9,12 +9,13 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import PartitionSpec
 
-from jaxspeech.ops.per_device import over_rows
+from jaxspeech.ops.per_device import DATA_AXIS, MODEL_AXIS, axis_size, over_rows
 
 if TYPE_CHECKING:
     from jaxtyping import Array, Float, Int
@@ -34,14 +35,43 @@ def softmax_loss(
     *,
     smoothing: float = 0.0,
     sparse: bool = False,
+    split_table: bool = False,
 ) -> tuple[Float[Array, ""], Float[Array, "B T"]]:
     """The weighted sum of smoothed cross-entropies, and each token's weighted plain one.
 
-    Only the sum has a gradient. The target of a token of weight 0 may be any number.
+    Only the sum has a gradient. The target of a token of weight 0 may be any number. With
+    `split_table`, and no smoothing, each device along the model axis takes a part of the vocabulary.
     """
-    local = functools.partial(_chunked, smoothing, sparse)
-    total, nll = over_rows(local, shared=2, total=(True, False))(table, bias, x, target, weight)
+    if split_table and not smoothing and axis_size(MODEL_AXIS) > 1:
+        total, nll = _over_vocabulary(sparse, table, bias, x, target, weight)
+    else:
+        local = functools.partial(_chunked, _Options(smoothing, sparse))
+        total, nll = over_rows(local, shared=2, total=(True, False))(table, bias, x, target, weight)
     return total, jax.lax.stop_gradient(nll)
+
+
+class _Options(NamedTuple):
+    """`axis` is the mesh axis that the table is split over, if it is."""
+
+    smoothing: float
+    sparse: bool
+    axis: str | None = None
+
+
+def _over_vocabulary(sparse: bool, table: Array, bias: Array, *tokens: Array) -> tuple[Array, Array]:
+    def local(table: Array, bias: Array, x: Array, target: Array, weight: Array) -> tuple[Array, Array]:
+        own = target - jax.lax.axis_index(MODEL_AXIS) * len(table)
+        share, nll = _chunked(_Options(0.0, sparse, MODEL_AXIS), table, bias, x, own, weight)
+        return jax.lax.psum(share, (DATA_AXIS, MODEL_AXIS)), nll
+
+    missing = -len(table) % axis_size(MODEL_AXIS)
+    words, rows = PartitionSpec(MODEL_AXIS), PartitionSpec(DATA_AXIS)
+    mapped = jax.shard_map(
+        local, in_specs=(words, words, rows, rows, rows), out_specs=(PartitionSpec(), rows), check_vma=False
+    )
+    return mapped(
+        jnp.pad(table, ((0, missing), (0, 0))), jnp.pad(bias, (0, missing), constant_values=-1e30), *tokens
+    )
 
 
 def plain_softmax_loss(
@@ -52,14 +82,13 @@ def plain_softmax_loss(
     return ((1 - smoothing) * nll - smoothing * weight * log_probs.mean(-1)).sum(), nll
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
-def _chunked(smoothing: float, sparse: bool, *arrays: Array) -> tuple[Array, Array]:
-    return _sweep(smoothing, sparse, *arrays, with_gradients=False)[0]
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _chunked(options: _Options, *arrays: Array) -> tuple[Array, Array]:
+    return _sweep(options, *arrays, with_gradients=False)[0]
 
 
 def _sweep(
-    smoothing: float,
-    sparse: bool,
+    options: _Options,
     table: Array,
     bias: Array,
     x: Array,
@@ -68,12 +97,12 @@ def _sweep(
     *,
     with_gradients: bool = True,
 ) -> tuple[tuple[Array, Array], Any]:
-    count = weight.size
+    count, sparse = weight.size, options.sparse
     most = max(min(MAX_LOGITS // len(table), count // 16 if sparse else count), _MIN_CHUNK)
     chunks = math.ceil(count / most)
     size = math.ceil(count / chunks)
     tokens = x.reshape(count, -1), target.reshape(count), weight.reshape(count)
-    chunk = functools.partial(_chunk, table, bias, smoothing=smoothing, with_gradients=with_gradients)
+    chunk = functools.partial(_chunk, table, bias, options=options, with_gradients=with_gradients)
     if chunks == 1:
         sums, rows = chunk(*tokens)
     else:
@@ -104,17 +133,21 @@ def _chunk(
     target: Array,
     weight: Array,
     *,
-    smoothing: float,
+    options: _Options,
     with_gradients: bool,
 ) -> tuple[list[Array], list[Array]]:
     """Sums over tokens (the loss; table and bias gradients), and each token's own loss and gradient."""
+    smoothing, axis = options.smoothing, options.axis
     logits = x @ table.T + bias[None]
-    top = logits.max(-1)
+    top = jax.lax.pmax(logits.max(-1), axis) if axis else logits.max(-1)
     exponentials = jnp.exp(logits - top[:, None])
     mass = exponentials.sum(-1)
+    chosen = logits.at[jnp.arange(len(x)), target].get(mode="fill", fill_value=0, wrap_negative_indices=False)
+    if axis:
+        mass, chosen = jax.lax.psum((mass, chosen), axis)
     normaliser = top + jnp.log(mass)
-    nll = weight * (normaliser - jnp.take_along_axis(logits, target[:, None], axis=-1, mode="clip")[:, 0])
-    total = (1 - smoothing) * nll.sum()
+    nll = weight * (normaliser - chosen)
+    total = (1 - smoothing) * nll.sum() / (jax.lax.axis_size(axis) if axis else 1)
     if smoothing:
         total += smoothing * (weight * (normaliser - x @ table.mean(0) - bias.mean())).sum()
     if not with_gradients:
@@ -125,9 +158,7 @@ def _chunk(
     return [total, (x.T @ error).T, error.sum(0)], [nll, error @ table]
 
 
-def _backward(
-    smoothing: float, sparse: bool, gradients: Any, cotangents: tuple[Array, Array]
-) -> tuple[Any, ...]:
+def _backward(options: _Options, gradients: Any, cotangents: tuple[Array, Array]) -> tuple[Any, ...]:
     return *(cotangents[0] * gradient for gradient in gradients), None, None
 
 

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxspeech.batches import round_up
+from jaxspeech.ops import twins
 
 _BLOCK = 32
 
@@ -13,9 +14,7 @@ _BLOCK = 32
 def top_k(x: jax.Array, k: int) -> tuple[jax.Array, jax.Array]:
     """`jax.lax.top_k` of a matrix: values and indices, with ties to the lower index."""
     plain, tuned = (functools.partial(form, k=k) for form in (plain_top_k, blockwise_top_k))
-    return (
-        plain(x) if 4 * k * _BLOCK > x.shape[1] else jax.lax.platform_dependent(x, cpu=tuned, default=plain)
-    )
+    return plain(x) if 4 * k * _BLOCK > x.shape[1] else twins.choose(x, tuned=tuned, plain=plain)
 
 
 def plain_top_k(x: jax.Array, k: int) -> tuple[jax.Array, jax.Array]:

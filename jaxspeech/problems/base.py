@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from etils import epath
 
 from jaxspeech.batches import Assets, Batch, Split
+from jaxspeech.errors import UserError
 from jaxspeech.hparams import Group, HParams
 
 if TYPE_CHECKING:
     import grain
+
+
+class Example(NamedTuple):
+    """What a predictor takes, and the right answer."""
+
+    name: str
+    input: Any
+    reference: str
 
 
 class Problem(abc.ABC):
@@ -23,17 +32,33 @@ class Problem(abc.ABC):
       assets: Labels or vocabularies: those of the run if given, or else made from the data.
       fingerprint: A hash of the data's content, whatever its place.
       protocol: A name for how the data is split and scored.
+      feedback_every: If not 0, the steps after which `steered_batches` is asked again.
     """
 
     groups: ClassVar[tuple[type[Group], ...]]
     assets: Assets
     fingerprint: str
     protocol: str
+    feedback_every: int = 0
 
     @classmethod
     def check(cls, hparams: HParams) -> None:
         """Refuses hparams of different groups that do not fit together. It reads no data."""
         del hparams
+
+    @classmethod
+    def stand_in_assets(cls, hparams: HParams) -> Assets:
+        """Assets of the usual size, for compiling a step without the data."""
+        raise UserError("this problem's sizes depend on its data; give a data_dir")
+
+    @classmethod
+    def shared_assets(cls, members: Sequence[Self]) -> Assets:
+        """Assets that serve several problems in one run."""
+        if any(member.assets != members[0].assets for member in members):
+            raise UserError(
+                "these problems have different labels or vocabularies, so they cannot share a run"
+            )
+        return members[0].assets
 
     @abc.abstractmethod
     def __init__(self, hparams: HParams, data_dir: epath.Path, assets: Assets | None = None) -> None: ...
@@ -45,6 +70,19 @@ class Problem(abc.ABC):
     @abc.abstractmethod
     def eval_batches(self, split: Split) -> grain.MapDataset[Batch]:
         """One ordered pass under `hparams.for_evaluation()`. It is empty if there is no such split."""
+
+    def steered_batches(self, seed: int, feedback: Any) -> grain.MapDataset[Batch]:
+        """The training batches up to the next multiple of `feedback_every`, given the task's feedback."""
+        return self.train_batches(seed)
+
+    def examples(self, split: Split) -> Iterator[Example]:
+        """A split's examples in their own order, if they can stand alone."""
+        return iter(())
+
+    @property
+    def parts(self) -> Mapping[str, Problem]:
+        """The problems that are evaluated apart, by name."""
+        return {"": self}
 
 
 class _Computed:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import heapq
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -14,11 +14,11 @@ from jaxspeech import storage
 from jaxspeech.audio.features import FeatureHParams
 from jaxspeech.audio.sequences import SequenceHParams
 from jaxspeech.audio.waveform_codec import WaveformCodec, WaveformHParams
-from jaxspeech.batches import Assets, Batch, BatchHParams, Split
+from jaxspeech.batches import Assets, Batch, BatchHParams, LazyBatch, Split
 from jaxspeech.errors import MissingDataError, UserError, abridged
 from jaxspeech.hparams import HParams
 from jaxspeech.problems import order
-from jaxspeech.problems.base import Problem, batch_source, no_batches
+from jaxspeech.problems.base import Example, Problem, batch_source, no_batches
 from jaxspeech.problems.recordings import layouts
 from jaxspeech.problems.recordings.corpus import NOISE
 from jaxspeech.problems.recordings.selection import Measurements, Selection, SelectionHParams
@@ -63,6 +63,10 @@ class Waveforms(Problem):
             raise UserError("dropped_rate cannot go with generation: a missing sample has no code")
         if hparams[SequenceHParams].normalise == "position" and not hparams[SelectionHParams].only_seconds:
             raise UserError("normalise=position needs clips of one length; set only_seconds")
+
+    @classmethod
+    def stand_in_assets(cls, hparams: HParams) -> Assets:
+        return {"statistics": {"mean": [[[0]]], "std": [[[1]]]}}
 
     def __init__(self, hparams: HParams, data_dir: epath.Path, assets: Assets | None = None) -> None:
         self._hparams, own = hparams, hparams[WaveformHParams]
@@ -119,11 +123,11 @@ class Waveforms(Problem):
 
         size = len(epoch(0))
 
-        def make(step: int) -> Batch:
-            positions = (divmod(row * size // rows + step, size) for row in range(rows))
+        def load(step: int, chosen: Sequence[int]) -> Batch:
+            positions = (divmod(row * size // rows + step, size) for row in chosen)
             return self._batch([epoch(number)[position] for number, position in positions], length)
 
-        return batch_source(make)
+        return batch_source(lambda step: LazyBatch(rows, functools.partial(load, step)))
 
     def eval_batches(self, split: Split) -> grain.MapDataset[Batch]:
         """Each clip goes whole to the row that has least so far."""
@@ -135,12 +139,22 @@ class Waveforms(Problem):
         rows: list[list[np.ndarray]] = [[] for _ in range(min(hparams[BatchHParams].batch_size, len(clips)))]
         loads = [(0, row) for row in range(len(rows))]
         for index in order.generator(0, split).permutation(len(clips)):
-            load, row = loads[0]
+            total, row = loads[0]
             rows[row].append(clips[index])
-            heapq.heapreplace(loads, (load + len(clips[index]), row))
+            heapq.heapreplace(loads, (total + len(clips[index]), row))
         playlists = [Playlist(row, length) for row in rows]
+
+        def load(index: int, chosen: Sequence[int]) -> Batch:
+            return self._batch([playlists[row][index] for row in chosen], length)
+
         return batch_source(
-            lambda i: self._batch([own[i] for own in playlists], length), max(map(len, playlists))
+            lambda i: LazyBatch(len(rows), functools.partial(load, i)), max(map(len, playlists))
+        )
+
+    def examples(self, split: Split) -> Iterator[Example]:
+        corpus = self.selection.corpus
+        return (
+            Example(corpus.recordings[i].name, corpus.audio[i], "") for i in self.selection.members[split]
         )
 
     def _batch(self, places: Sequence[Place | None], length: int) -> Batch:

@@ -1,27 +1,38 @@
-"""A run's configuration: the one way to build it, and the parts that it builds."""
+"""A run's configuration, and the parts that it builds."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
+import re
 import shlex
 from collections.abc import Mapping
 from typing import Any
 
+import optax
+from etils import epath
+
 from jaxspeech import storage
 from jaxspeech.batches import Assets, BatchHParams
 from jaxspeech.devices import Devices
-from jaxspeech.errors import MissingDataError, UserError, abridged
-from jaxspeech.hparams import HParams, Overrides, as_mapping, spell
+from jaxspeech.errors import MissingDataError, UserError
+from jaxspeech.hparams import HParams, Overrides, spell
 from jaxspeech.problems.base import Problem
-from jaxspeech.recipes.catalogue import MODELS, PROBLEMS, SETS, use_of
+from jaxspeech.problems.mixture import Mixture, MixtureHParams
+from jaxspeech.recipes.catalogue import SETS, first_member, members, use_of
 from jaxspeech.storage import PathLike
 from jaxspeech.tasks.base import Task
+from jaxspeech.tasks.mixed import Mixed
+from jaxspeech.training import sharding
 from jaxspeech.training.loop import LoopHParams
 from jaxspeech.training.optimizers import OptimizerHParams, make_optimizer
+from jaxspeech.training.schedules import ScheduleHParams, make_schedule
+from jaxspeech.training.sharding import ShardingHParams
 from jaxspeech.training.step import Trainer
+from jaxspeech.training.stopping import StoppingHParams
 
-TRAINING_ONLY = frozenset(HParams([OptimizerHParams(), LoopHParams()]).values())
+_TRAINING = (OptimizerHParams, ScheduleHParams, LoopHParams, StoppingHParams, ShardingHParams)
+TRAINING_ONLY = frozenset(HParams(group() for group in (*_TRAINING, MixtureHParams)).values())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +42,7 @@ class Config:
     Attributes:
       data_dir: Where the data was when the run was last trained.
       data_fingerprint: A hash of that data. An imported run has none until it is trained.
+      usr_dir: The folder of the user's own code that was loaded, if one was.
     """
 
     problem: str
@@ -40,6 +52,7 @@ class Config:
     hparams: HParams
     data_dir: str | None = None
     data_fingerprint: str | None = None
+    usr_dir: str | None = None
 
     def to_json(self) -> dict[str, Any]:
         return {**vars(self), "hparams": self.hparams.values()}
@@ -52,14 +65,21 @@ class Config:
             return cls(**{**stored, "hparams": hparams})
         except (KeyError, TypeError) as error:
             raise UserError(f"the run's config.json is damaged: {error}") from None
+        except UserError as error:
+            if not stored.get("usr_dir"):
+                raise
+            # Opening a run must never run code that the run itself names.
+            raise UserError(
+                f"{error}. The run was trained with --t2t_usr_dir={stored['usr_dir']}; give that again"
+            ) from None
 
     def differences(self, other: Config) -> list[str]:
         """How `other` is another run than this, in words."""
-        mine, theirs = self._identity(), other._identity()
+        mine, theirs = self.identity(), other.identity()
         changed = [name for name in mine if name in theirs and mine[name] != theirs[name]]
         return [f"{name}={spell(mine[name])}, not {spell(theirs[name])}" for name in changed]
 
-    def _identity(self) -> dict[str, Any]:
+    def identity(self) -> dict[str, Any]:
         return {
             "problem": self.problem,
             "model": self.model,
@@ -67,123 +87,118 @@ class Config:
             **self.hparams.identity(),
         }
 
+    def for_every_host(self) -> dict[str, Any]:
+        """What may change on resuming, but must be alike on hosts that take their steps together."""
+        return HParams(
+            self.hparams[group] for group in (*_TRAINING, use_of(self.model, self.problem).hparams)
+        ).values()
+
     def for_evaluation(self, overrides: Overrides = None) -> Config:
         changes = self.hparams.resolve(overrides)
         for name in changes.keys() & TRAINING_ONLY:
             raise UserError(f"hparam {name!r} matters only in training")
         hparams = self.hparams.for_evaluation().replace(changes).for_evaluation()
-        PROBLEMS[self.problem].problem.check(hparams)
+        first_member(self.problem).problem.check(hparams)
         return dataclasses.replace(self, hparams=hparams)
 
+    def members(self) -> dict[str, Config]:
+        """A configuration for each problem. The first one's preset also decides what the task reads."""
+        entries = members(self.problem)
+        if len(entries) == 1:
+            return {self.problem: self}
+        first, values = first_member(self.problem), self.hparams.values()
+        own = HParams(group() for group in first.problem.groups if group not in first.task.groups).values()
+        plain = own | {name: value for name, value in SETS[self.hparams_set].values.items() if name in own}
+        configs = {}
+        for index, (name, entry) in enumerate(entries.items()):
+            differing = own.keys() & {
+                key
+                for key in (*first.preset, *entry.preset)
+                if first.preset.get(key) != entry.preset.get(key)
+            }
+            changes = {key: entry.preset.get(key, plain[key]) for key in differing}
+            if values["problem_choice"] == "distributed":
+                evaluated = values["eval_batch_size"] or values["batch_size"]
+                changes |= {
+                    "batch_size": len(range(index, values["batch_size"], len(entries))),
+                    "eval_batch_size": evaluated,
+                }
+            configs[name] = dataclasses.replace(self, problem=name, hparams=self.hparams.replace(changes))
+        return configs
+
     def make_problem(self, data_dir: PathLike, assets: Assets | None = None) -> Problem:
-        entry = PROBLEMS[self.problem]
+        """Of several problems, each reads the folder of its own name in `data_dir`, if there is one."""
+        entry, folder, configs = first_member(self.problem), storage.absolute(data_dir), self.members()
+        if len(configs) > 1:
+
+            def make(assets: Assets | None) -> dict[str, Problem]:
+                return {
+                    name: config.make_problem(member_folder(folder, name), assets)
+                    for name, config in configs.items()
+                }
+
+            if not (assets and "problems" in assets):
+                assets = {**entry.problem.shared_assets(list(make(None).values())), **(assets or {})}
+            assets = {**assets, "problems": list(configs)}
+            return Mixture(self.hparams[MixtureHParams], make(assets), assets)
         try:
-            return entry.problem(self.hparams, storage.absolute(data_dir), assets)
+            return entry.problem(self.hparams, folder, assets)
         except MissingDataError as error:
             if not entry.download:
                 raise
             command = shlex.join(["jaxspeech", "download", entry.download, f"--data_dir={data_dir}"])
             raise MissingDataError(f"{error}. To fetch the data, run:\n  {command}") from None
 
+    def stand_in_assets(self) -> Assets:
+        names = list(members(self.problem))
+        assets = first_member(self.problem).problem.stand_in_assets(self.hparams)
+        return {**assets, "problems": names} if len(names) > 1 else assets
+
     def make_task(self, assets: Assets) -> Task:
         model = use_of(self.model, self.problem)
-        return PROBLEMS[self.problem].task(
+        return first_member(self.problem).task(
             self.hparams, assets, functools.partial(model.module, self.hparams[model.hparams])
         )
 
+    def make_schedule(self) -> optax.Schedule:
+        return make_schedule(self.hparams[ScheduleHParams], self.hparams[LoopHParams].train_steps)
+
     def make_trainer(self, assets: Assets, devices: Devices) -> Trainer:
-        loop = self.hparams[LoopHParams]
+        hparams, task, names = self.hparams, self.make_task(assets), list(members(self.problem))
+        sharding.check(devices.mesh, hparams.values())
         return Trainer(
-            self.make_task(assets),
-            make_optimizer(self.hparams[OptimizerHParams], loop.train_steps),
+            Mixed(task, names, hparams[MixtureHParams]) if len(names) > 1 else task,
+            make_optimizer(hparams[OptimizerHParams], self.make_schedule()),
             devices,
-            rows=self.hparams[BatchHParams].batch_size,
+            rows=hparams[BatchHParams].batch_size,
             seed=self.random_seed,
-            steps_per_dispatch=loop.steps_per_dispatch or (1 if devices.platform == "cpu" else 8),
+            steps_per_dispatch=hparams[LoopHParams].steps_per_dispatch
+            or (1 if devices.platform == "cpu" else 8),
+            ema_decay=hparams[OptimizerHParams].ema_decay,
+            frozen=not hparams[ScheduleHParams].learning_rate,
+            **vars(hparams[ShardingHParams]),
         )
+
+    def shaping(self) -> dict[str, Any]:
+        """The hparams that the weights depend on."""
+        groups = use_of(self.model, self.problem).hparams, *first_member(self.problem).task.shaping
+        return HParams(self.hparams[group] for group in groups).identity()
+
+
+def member_folder(data_dir: epath.Path, name: str) -> epath.Path:
+    stems = name, re.sub(r"(_rev|_copy)+$", "", name)
+    return next((data_dir / stem for stem in stems if (data_dir / stem).is_dir()), data_dir)
 
 
 def default_hparams(problem: str, model: str) -> HParams:
     """Every hparam that this pair has."""
-    data, network = PROBLEMS[problem], use_of(model, problem)
+    data, mixed = first_member(problem), [MixtureHParams] * (len(members(problem)) > 1)
     groups = (
         *data.problem.groups,
+        *mixed,
         *data.task.groups,
-        network.hparams,
+        use_of(model, problem).hparams,
         BatchHParams,
-        OptimizerHParams,
-        LoopHParams,
+        *_TRAINING,
     )
     return HParams(group() for group in groups)
-
-
-def configure(
-    problem: str,
-    model: str | None = None,
-    hparams_set: str | None = None,
-    hparams: Overrides = None,
-    *,
-    train_steps: int | None = None,
-    random_seed: int | None = None,
-    stored: Config | None = None,
-) -> Config:
-    """Builds a configuration from the defaults, the set, the problem's preset, then `hparams`.
-
-    With `stored`, whatever is not given is as in that run.
-    """
-    overrides = dict(as_mapping(hparams))
-    if train_steps is not None:
-        if "train_steps" in overrides:
-            raise UserError("train_steps is given twice: on its own and among the hparams")
-        overrides["train_steps"] = train_steps
-    if random_seed is None:
-        random_seed = stored.random_seed if stored else 0
-    if not 0 <= random_seed < 2**32:
-        raise UserError(f"random_seed must be from 0 to {2**32 - 1}, not {random_seed}")
-
-    if stored and model in (None, stored.model) and PROBLEMS[problem].task in MODELS[stored.model].uses:
-        hparams_set = hparams_set or stored.hparams_set
-    model, hparams_set = _choose(problem, model, hparams_set)
-    defaults, preset = default_hparams(problem, model), PROBLEMS[problem].preset
-    known = defaults.values()
-    if foreign := sorted(SETS[hparams_set].values.keys() - known.keys()):
-        raise UserError(
-            f"the hparams set {hparams_set!r} is for problems like {SETS[hparams_set].problem!r}; "
-            f"{problem!r} has no {abridged(foreign, 3)}"
-        )
-    # An override of `x` should show in evaluation too, so it displaces the set's `eval_x`.
-    displaced = {f"eval_{name}": None for name in overrides if f"eval_{name}" in known}
-    inherited, resumed = {}, False
-    if stored and stored.hparams_set == hparams_set:
-        names = known.keys() if stored.problem == problem else known.keys() - preset.keys()
-        inherited = {name: value for name, value in stored.hparams.values().items() if name in names}
-        resumed = stored.data_fingerprint is not None
-    chosen = defaults.replace(SETS[hparams_set].values, preset, displaced, inherited, overrides)
-    chosen = _fit_warmup(chosen, settled=resumed or "warmup_steps" in overrides)
-    chosen.for_evaluation()  # Validates the `eval_` values now, and not after the first stretch of training.
-    PROBLEMS[problem].problem.check(chosen)
-    return Config(problem, model, hparams_set, random_seed, chosen)
-
-
-def _choose(problem: str, model: str | None, hparams_set: str | None) -> tuple[str, str]:
-    if not hparams_set:
-        hparams_set = PROBLEMS[problem].default_set
-        if model and SETS[hparams_set].model != model:
-            hparams_set = use_of(model, problem).default_set
-    owner = SETS[hparams_set].model
-    if model and MODELS[model] is not MODELS[owner]:
-        raise UserError(f"the hparams set {hparams_set!r} is for the model {owner!r}, not {model!r}")
-    return owner, hparams_set
-
-
-def _fit_warmup(hparams: HParams, *, settled: bool) -> HParams:
-    """Shrinks a set's warm-up to a tenth of a run that it would fill half of.
-
-    One that is `settled`, by the user or by the run being resumed, is only checked.
-    """
-    optimizer, steps = hparams[OptimizerHParams], hparams[LoopHParams].train_steps
-    if not settled and optimizer.warmup_steps > steps // 2:
-        return hparams.replace({"warmup_steps": steps // 10})
-    if optimizer.ends_with_run and optimizer.warmup_steps >= steps:
-        raise UserError(f"warmup_steps={optimizer.warmup_steps} must be less than train_steps={steps}")
-    return hparams

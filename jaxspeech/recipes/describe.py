@@ -8,8 +8,8 @@ from typing import Literal
 from jaxspeech.downloads.sources import SOURCES
 from jaxspeech.errors import unknown_name
 from jaxspeech.hparams import spell
-from jaxspeech.recipes.catalogue import MODELS, PROBLEMS, SETS
-from jaxspeech.recipes.config import configure
+from jaxspeech.recipes.catalogue import MODELS, PROBLEMS, RANGES, SETS
+from jaxspeech.recipes.configuring import configure
 
 
 def catalogue() -> str:
@@ -19,6 +19,7 @@ def catalogue() -> str:
         },
         "Models": {name: entry.summary for name, entry in MODELS.items()},
         "Hparams sets": {name: entry.summary for name, entry in SETS.items()},
+        "Hparams ranges": {name: ranges.summary for name, ranges in RANGES.items()},
         "Downloads": {name: source.summary for name, source in SOURCES.items()},
     }
     lines = []

@@ -1,4 +1,4 @@
-"""The built-in models, and the tasks that each can learn."""
+"""The built-in models, the tasks that each can learn, and a range to search."""
 
 from jaxspeech.models.keyword_cnn import KeywordCnn, KeywordCnnHParams
 from jaxspeech.models.seq2seq import Seq2Seq, Seq2SeqHParams
@@ -8,7 +8,8 @@ from jaxspeech.models.transformer_xl import (
     TransformerXLClassifier,
     TransformerXLHParams,
 )
-from jaxspeech.recipes.catalogue import MODELS, ModelEntry, Use
+from jaxspeech.recipes.catalogue import MODELS, RANGES, ModelEntry, Use
+from jaxspeech.recipes.ranges import RangedHParams
 from jaxspeech.tasks.classification import Classification
 from jaxspeech.tasks.language_modelling import LanguageModelling, WaveformModelling
 from jaxspeech.tasks.translation import Translation
@@ -38,3 +39,8 @@ MODELS.add(
         {Translation: Use(Seq2Seq, Seq2SeqHParams, "seq2seq_base")},
     ),
 )
+
+_BASIC = RangedHParams("The learning rate and weight decay, for any model.")
+_BASIC.set_float("learning_rate", 3e-4, 2e-2, scale=_BASIC.LOG_SCALE)
+_BASIC.set_discrete("weight_decay", [0.0, 0.03, 0.1, 0.3])
+RANGES.add("basic", _BASIC)

@@ -17,7 +17,8 @@ from jaxspeech.batches import Assets, Batch, Split
 from jaxspeech.devices import Devices
 from jaxspeech.errors import UserError
 from jaxspeech.hparams import Group, HParams, Overrides, hparam
-from jaxspeech.problems.base import Problem
+from jaxspeech.problems.base import Example, Problem
+from jaxspeech.tasks.serving import Serving
 
 T = TypeVar("T")
 _CANNOT_GENERATE = "only a language model or a waveform model can generate; use predict with this run"
@@ -36,6 +37,17 @@ class SmoothingHParams(Group):
     label_smoothing: float = hparam(0.0, "Share of the target spread over all classes.", least=0, below=1)
 
 
+@dataclasses.dataclass(frozen=True)
+class AutoregressiveHParams(Group):
+    """What evaluation feeds the model."""
+
+    run_autoregressive: bool = hparam(
+        False,
+        "Evaluate after the model's own likeliest tokens, and not after the true ones.",
+        may_change=True,
+    )
+
+
 class Outcome(NamedTuple):
     """A forward pass: its metrics, the next recurrent state, and the collections that it changed."""
 
@@ -50,10 +62,16 @@ class Task(abc.ABC):
     Attributes:
       groups: The hparams that it reads.
       unit: What `count` counts, for the log.
+      metrics: The figures that `summarise` gives, and that can choose the best checkpoint.
+      decoded_metrics: Those that the predictor's `score` adds.
+      shaping: The hparams, besides the model's own, that its weights depend on.
     """
 
     groups: ClassVar[tuple[type[Group], ...]]
-    unit: ClassVar[str]
+    unit: str
+    metrics: ClassVar[tuple[str, ...]] = ("loss",)
+    decoded_metrics: ClassVar[tuple[str, ...]] = ()
+    shaping: ClassVar[tuple[type[Group], ...]] = ()
 
     @abc.abstractmethod
     def __init__(self, hparams: HParams, assets: Assets, make_model: Callable[..., nn.Module]) -> None:
@@ -67,6 +85,10 @@ class Task(abc.ABC):
         return None
 
     @abc.abstractmethod
+    def batch_shapes(self) -> Mapping[str, jax.ShapeDtypeStruct]:
+        """The largest training batch."""
+
+    @abc.abstractmethod
     def loss(
         self, variables: Variables, carry: Any, batch: Batch, *, key: jax.Array | None
     ) -> tuple[jax.Array, Outcome]:
@@ -75,11 +97,40 @@ class Task(abc.ABC):
     def gradients(
         self, variables: Variables, carry: Any, batch: Batch, *, key: jax.Array
     ) -> tuple[Any, Mapping[str, jax.Array], Outcome]:
-        """The gradient of `loss`, and any further statistics of it that an optimiser may want."""
+        """The gradient of `loss`, and any norms of it that an optimiser may want."""
         gradients, outcome = jax.grad(
             lambda params: self.loss({**variables, "params": params}, carry, batch, key=key), has_aux=True
         )(variables["params"])
         return gradients, {}, outcome
+
+    def share(self, part: Batch, whole: Batch) -> Any:
+        """The factor of the `loss` of some of a batch's rows, such that the parts add up to the whole's."""
+        return part["weight"].sum() / whole["weight"].sum()
+
+    def initial_feedback(self) -> Any:
+        """What training has seen that steers later batches. It is checkpointed."""
+        return None
+
+    def observe(self, feedback: Any, step: jax.Array, batch: Batch, sums: Sums) -> Any:
+        """The feedback after the update from `step`. What batches read of it changes at fixed steps."""
+        return feedback
+
+    def for_problem(self, variables: Variables, index: int) -> Variables:
+        """The variables for one of a run's several problems."""
+        return variables
+
+    @classmethod
+    def inherited(cls, assets: Assets) -> Assets:
+        """The assets that a warm start keeps."""
+        return {name: asset for name, asset in assets.items() if name != "problems"}
+
+    def adopt(self, fresh: Variables, source: Variables, assets: Assets) -> Variables:
+        """A warm start's variables, from those of a run with `assets`."""
+        return source
+
+    def serving(self, variables: Variables) -> Serving:
+        """What `export` writes."""
+        raise UserError("this task cannot be exported")
 
     def summarise(self, sums: Mapping[str, np.ndarray]) -> dict[str, Any]:
         """Turns totals into the figures that people read."""
@@ -108,6 +159,10 @@ class Predictor(abc.ABC):
     ) -> None:
         """What `jaxspeech generate` does."""
         raise UserError(_CANNOT_GENERATE)
+
+    def decodes(self, examples: Iterable[Example], options: Overrides) -> Iterator[str]:
+        """`lines` for a problem's own examples."""
+        raise UserError("this run cannot decode its data; give a file to decode")
 
     def joined_with(self, others: Sequence[Any]) -> Predictor:
         """An ensemble of this predictor and others."""
@@ -149,3 +204,7 @@ def all_or_raise(results: Iterable[T | UserError]) -> list[T]:
 def perplexity(loss: float) -> float:
     """Capped near the largest float, since JSON has no infinity."""
     return math.exp(min(loss, 700))
+
+
+def shapes(**arrays: tuple[tuple[int, ...], Any]) -> dict[str, jax.ShapeDtypeStruct]:
+    return {name: jax.ShapeDtypeStruct(*described) for name, described in arrays.items()}

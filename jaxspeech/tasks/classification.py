@@ -15,11 +15,12 @@ from jaxspeech.audio.augment import AugmentHParams
 from jaxspeech.audio.clips import ClipHParams
 from jaxspeech.audio.features import FeatureHParams
 from jaxspeech.audio.sequences import SequenceHParams, Shaper
-from jaxspeech.batches import Assets, Batch
+from jaxspeech.batches import Assets, Batch, BatchHParams
 from jaxspeech.devices import Devices
 from jaxspeech.hparams import HParams
-from jaxspeech.tasks.base import Outcome, SmoothingHParams, Sums, Task, Variables
+from jaxspeech.tasks.base import Outcome, SmoothingHParams, Sums, Task, Variables, shapes
 from jaxspeech.tasks.labelling import Labeller
+from jaxspeech.tasks.serving import Function, Serving
 
 if TYPE_CHECKING:
     from jaxtyping import Array, Float, Int
@@ -28,8 +29,10 @@ if TYPE_CHECKING:
 class Classification(Task):
     """Features and augmentation run inside the step, so the host only copies int16 samples."""
 
-    groups = (ClipHParams, FeatureHParams, SequenceHParams, AugmentHParams, SmoothingHParams)
+    groups = (ClipHParams, FeatureHParams, SequenceHParams, AugmentHParams, SmoothingHParams, BatchHParams)
     unit = "clips"
+    metrics = ("loss", "accuracy", "mean_class_accuracy")
+    shaping = (ClipHParams, FeatureHParams, SequenceHParams)
 
     def __init__(self, hparams: HParams, assets: Assets, make_model: Callable[..., nn.Module]) -> None:
         self.hparams, self.clip = hparams, hparams[ClipHParams]
@@ -39,6 +42,17 @@ class Classification(Task):
 
     def init(self, key: jax.Array) -> Variables:
         return self.model.init(key, self.features(jnp.zeros((1, self.clip.clip_samples))))
+
+    def batch_shapes(self) -> Mapping[str, jax.ShapeDtypeStruct]:
+        rows, samples = self.hparams[BatchHParams].batch_size, self.clip.clip_samples
+        batch = shapes(
+            audio=((rows, samples), np.int16), label=((rows,), np.int32), weight=((rows,), np.float32)
+        )
+        if self.hparams[AugmentHParams].noise_prob:
+            batch["noise"] = batch["audio"]
+        if self.hparams[SequenceHParams].dropped_rate:
+            batch |= shapes(observed=((rows, self.hparams[FeatureHParams].steps(samples)), bool))
+        return batch
 
     def features(
         self, waveform: Float[Array, "B L"], observed: Array | None = None
@@ -72,9 +86,9 @@ class Classification(Task):
         smoothing = self.hparams[SmoothingHParams].label_smoothing
         sums = metric_sums(logits, batch["label"], weight)
         uniform = -(weight * jax.nn.log_softmax(logits).mean(-1)).sum()
-        return ((1 - smoothing) * sums["loss"] + smoothing * uniform) / sums["count"], Outcome(
-            sums, None, changed
-        )
+        return ((1 - smoothing) * sums["loss"] + smoothing * uniform) / jnp.maximum(
+            sums["count"], 1
+        ), Outcome(sums, None, changed)
 
     def _augmented_features(self, batch: Batch, key: jax.Array) -> Float[Array, "B T F C"]:
         hparams, (waveform_key, mask_key) = self.hparams[AugmentHParams], jax.random.split(key)
@@ -98,6 +112,42 @@ class Classification(Task):
             "class_accuracy": by_class,
             "absent_classes": [label for label in self.labels if label not in by_class],
         }
+
+    @classmethod
+    def inherited(cls, assets: Assets) -> Assets:
+        return {name: asset for name, asset in assets.items() if name == "statistics"}
+
+    def adopt(self, fresh: Variables, source: Variables, assets: Assets) -> Variables:
+        """The layer `logits` is matched by label, and a new label keeps its fresh weights."""
+        if assets["labels"] == self.labels or "logits" not in source["params"]:
+            return source
+
+        def match(new: Any, old: Any) -> np.ndarray:
+            if new.shape[:-1] != old.shape[:-1]:
+                return old  # The caller refuses it.
+            known = dict(zip(assets["labels"], np.asarray(old).T, strict=True))
+            return np.stack(
+                [known.get(label, own) for label, own in zip(self.labels, np.asarray(new).T, strict=True)]
+            ).T
+
+        head = jax.tree.map(match, fresh["params"]["logits"], source["params"]["logits"])
+        return {**source, "params": {**source["params"], "logits": head}}
+
+    def serving(self, variables: Variables) -> Serving:
+        def classify(waveform: Float[Array, "B L"]) -> dict[str, Array]:
+            logits = jnp.asarray(self.model.apply(variables, self.features(waveform)))
+            return {"logits": logits, "probabilities": jax.nn.softmax(logits)}
+
+        def example(rng: np.random.Generator, rows: int) -> dict[str, np.ndarray]:
+            return {"waveform": rng.normal(0, 0.1, (rows, self.clip.clip_samples)).astype(np.float32)}
+
+        # Rounding can turn a phase of +1 into -1, and the network sees that.
+        tolerance = 0.05 if self.hparams[FeatureHParams].features == "amplitude_phase" else 1e-3
+        return Serving(
+            {"classify": Function(classify, example, tolerance=tolerance)},
+            {"labels": self.labels},
+            vars(self.clip),
+        )
 
     def predictor(self, variables: Variables, devices: Devices) -> Labeller:
         return Labeller(self.logits, variables, devices, self.labels, self.clip)

@@ -16,6 +16,7 @@ from jaxspeech.batches import pad_rows, power_of_two
 from jaxspeech.devices import Devices
 from jaxspeech.errors import UserError
 from jaxspeech.hparams import Overrides
+from jaxspeech.problems.base import Example
 from jaxspeech.tasks import audio_inputs
 from jaxspeech.tasks.audio_inputs import AudioOptions, Clip
 from jaxspeech.tasks.base import Predictor, Variables, decode_options
@@ -53,10 +54,18 @@ class Labeller(Predictor):
     def lines(self, paths: Sequence[str], options: Overrides) -> Iterator[str | UserError]:
         chosen = decode_options(AudioOptions(), options)
         found = audio_inputs.Files(paths, self._clip.sample_rate, chosen)
-        yield csv_line("fname", "label", "probability")
-        for result in self._label(found, chosen.batch_size):
-            yield csv_line(result.fname, result.label, f"{result.probability:.6f}")
+        yield from self._table(found, chosen.batch_size)
         yield from found.failures
+
+    def decodes(self, examples: Iterable[Example], options: Overrides) -> Iterator[str]:
+        return self._table(
+            (example[:2] for example in examples), decode_options(AudioOptions(), options).batch_size
+        )
+
+    def _table(self, recordings: Iterable[Clip], batch_size: int) -> Iterator[str]:
+        yield csv_line("fname", "label", "probability")
+        for result in self._label(recordings, batch_size):
+            yield csv_line(result.fname, result.label, f"{result.probability:.6f}")
 
     def _label(self, recordings: Iterable[Clip], batch_size: int) -> Iterator[Labelled]:
         fitted = ((name, clips.fit(samples, self._clip.clip_samples)) for name, samples in recordings)
@@ -66,7 +75,7 @@ class Labeller(Predictor):
             rows = rows or min(batch_size, power_of_two(len(batch)))  # One shape for a call.
             placed = self._devices.put_rows(pad_rows(np.stack(audio), rows))
             for name, row in zip(
-                names, np.asarray(self._probabilities(self._variables, placed)), strict=False
+                names, self._devices.fetch(self._probabilities(self._variables, placed)), strict=False
             ):
                 every = dict(zip(self._labels, row.tolist(), strict=True))
                 yield Labelled(name, self._labels[row.argmax()], float(row.max()), every)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxspeech.batches import round_up
@@ -26,6 +25,7 @@ class SequenceRunner:
     ) -> None:
         self._model, self._variables, self._devices = model, variables, devices
         self.rows, self._segment = shape
+        self._start = devices.jit(model.initial_memory, static_argnums=0, out_shardings=devices.rows)
         self._losses = devices.jit(
             lambda *arguments: token_losses(*arguments)[1:], out_shardings=devices.rows, donate_argnums=1
         )
@@ -40,7 +40,7 @@ class SequenceRunner:
         ids, weight = np.zeros((rows, width + 1), np.int32), np.zeros((rows, width), np.float32)
         for row, sequence in enumerate(sequences):
             ids[row, : len(sequence)], weight[row, : len(sequence) - 1] = sequence, 1
-        memory = jax.device_put(self._model.initial_memory(rows), self._devices.rows)
+        memory = self._start(rows)
         totals = np.zeros(rows)
         for start in range(0, width, self._segment):
             columns = slice(start, start + self._segment)
@@ -50,5 +50,5 @@ class SequenceRunner:
                 "weight": weight[:, columns],
             }
             losses, memory = self._losses(self._variables, memory, self._devices.put_rows(batch))
-            totals += np.asarray(losses, np.float64).sum(1)
+            totals += self._devices.fetch(losses).sum(1, np.float64)
         return totals

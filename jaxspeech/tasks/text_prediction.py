@@ -9,10 +9,11 @@ from typing import Any
 
 from etils import epath
 
-from jaxspeech import storage
+from jaxspeech import hosts, storage
 from jaxspeech.decoding.sampling import SamplingOptions
 from jaxspeech.errors import UserError, abridged
 from jaxspeech.hparams import Group, Overrides, hparam
+from jaxspeech.problems.base import Example
 from jaxspeech.tasks.base import Predictor, all_or_raise, decode_options, perplexity, strings
 from jaxspeech.tasks.sequence_runner import SequenceRunner
 from jaxspeech.text.reading import input_lines, is_interactive
@@ -98,10 +99,14 @@ class TextPredictor(Predictor):
         if output and (output.is_dir() or not output.parent.exists()):
             raise UserError(f"--output={output} must be a file in a folder that exists")
         text = f"\n{'-' * 40}\n".join(self.generate(prompt, length, options)) + "\n"
-        if output:
+        if output and hosts.is_chief():
             storage.write_atomically(output, text)
         else:
             print(text, end="")
+
+    def decodes(self, examples: Iterable[Example], options: Overrides) -> Iterator[str]:
+        """Text has no inputs, so these are samples from nothing."""
+        return iter(self.generate("", None, options))
 
     def _batch_size(self, options: Overrides) -> int:
         return decode_options(ScoreOptions(self._runner.rows), options).batch_size

@@ -10,19 +10,19 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxspeech import console
 from jaxspeech.batches import Split, pad_rows, power_of_two
 from jaxspeech.decoding import beam
 from jaxspeech.decoding.beam import BeamHParams
+from jaxspeech.decoding.seq2seq import search
 from jaxspeech.devices import Devices
 from jaxspeech.errors import UserError
 from jaxspeech.hparams import Group, HParams, Overrides, hparam
 from jaxspeech.models.seq2seq import Seq2Seq
 from jaxspeech.ops.per_device import over_rows
+from jaxspeech.problems.base import Example
 from jaxspeech.problems.translate.batching import pad_sources
 from jaxspeech.tasks.base import Predictor, Variables, all_or_raise, strings
 from jaxspeech.text.reading import input_lines, is_interactive
@@ -30,6 +30,7 @@ from jaxspeech.text.sentences import EOS, MAX_TOKENS, UNK, Codec
 
 log = logging.getLogger(__name__)
 
+_BATCH = 64
 _SORTED_BATCHES = 32
 """Lines are read this many batches ahead, and sorted by length."""
 
@@ -38,14 +39,41 @@ _SORTED_BATCHES = 32
 class TranslateOptions(Group):
     """Translation."""
 
-    batch_size: int = hparam(64, "Sentences searched at once.", least=1)
+    batch_size: int = hparam(_BATCH, "Sentences searched at once; 0 for the default.", least=0)
     max_steps: int | None = hparam(
         None, "Most tokens out; by default twice the source's and 5.", least=1, most=5 * MAX_TOKENS
     )
+    extra_length: int | None = hparam(
+        None, "Or the most tokens out beyond the source's.", least=0, most=MAX_TOKENS
+    )
+    max_input_size: int = hparam(-1, "If above 0, read only this many tokens of a source.")
+    return_beams: bool = hparam(False, "Print every beam's translation, with tabs between.")
+    write_beam_scores: bool = hparam(False, "With `return_beams`, print each one's score after it.")
     n_best: int = hparam(1, "Most translations of each line.", least=1, most=1000)
     scores: bool = hparam(False, "Print JSON lines with scores, as `n_best` and `attention` also do.")
     attention: bool = hparam(False, "Give each output token's weights over the source tokens.")
     replace_unk: bool = hparam(False, "Put the most attended source token in place of an unknown one.")
+
+    def validate(self) -> None:
+        if self.max_steps and self.extra_length is not None:
+            raise UserError("give max_steps or extra_length, not both")
+        if self.write_beam_scores and not self.return_beams:
+            raise UserError("write_beam_scores needs return_beams")
+
+    def limit(self, source_length: int) -> int:
+        return self.max_steps or source_length + (
+            source_length + 5 if self.extra_length is None else self.extra_length
+        )
+
+    def show(self, result: Translated) -> str:
+        if self.return_beams:
+            fields = [
+                (each.text, f"{each.score:.2f}")[: 1 + self.write_beam_scores] for each in result.n_best
+            ]
+            return "\t".join(itertools.chain(*fields))
+        if self.scores or self.attention or self.n_best > 1:
+            return json.dumps(dataclasses.asdict(result), ensure_ascii=False)
+        return result.text
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,7 +119,7 @@ class Translator(Predictor):
         self._models, self._variables, self._devices = list(models), list(variables), devices
         self._codecs, self._defaults = codecs, defaults
         self._compiled = functools.cache(
-            lambda *static: devices.jit(over_rows(functools.partial(self._search, *static), shared=1))
+            lambda *static: devices.jit(over_rows(functools.partial(search, self._models, *static), shared=1))
         )
 
     def joined_with(self, others: Sequence[Any]) -> Translator:
@@ -111,18 +139,23 @@ class Translator(Predictor):
 
     def lines(self, paths: Sequence[str], options: Overrides) -> Iterator[str | UserError]:
         chosen = self._options(options)
-        own = chosen[TranslateOptions]
-        for result in self._translate(
-            input_lines(paths, normalised=False), chosen, at_once=is_interactive(paths)
-        ):
-            shown = result if isinstance(result, Translated) else Translated("", [], [])
-            yield (
-                json.dumps(dataclasses.asdict(shown), ensure_ascii=False)
-                if own.scores or own.attention or own.n_best > 1
-                else shown.text
-            )
+        lines = input_lines(paths, normalised=False)
+        for result in self._translate(lines, chosen, at_once=is_interactive(paths)):
+            yield self._show(result, chosen)
             if isinstance(result, UserError):
                 yield result
+
+    def decodes(self, examples: Iterable[Example], options: Overrides) -> Iterator[str]:
+        chosen = self._options(options)
+        return (
+            self._show(result, chosen)
+            for result in self._translate((each.input for each in examples), chosen)
+        )
+
+    def _show(self, result: Translated | UserError, options: HParams) -> str:
+        return options[TranslateOptions].show(
+            result if isinstance(result, Translated) else Translated("", [], [])
+        )
 
     def score(
         self, problem: Any, split: Split, max_batches: int | None, options: Overrides
@@ -148,21 +181,21 @@ class Translator(Predictor):
     def _options(self, options: Overrides, *extra: Group) -> HParams:
         chosen = HParams([self._defaults, TranslateOptions(), *extra]).replace(options)
         own = chosen[TranslateOptions]
-        if (own.attention or own.replace_unk) and not self._attending:
+        if (own.attention or own.replace_unk) and all(
+            model.hparams.attention == "none" for model in self._models
+        ):
             raise UserError("attention and replace_unk need a model that has attention")
+        if own.return_beams and own.n_best == 1:
+            return chosen.replace({"n_best": chosen[BeamHParams].beam_size})
         return chosen
-
-    @property
-    def _attending(self) -> int:
-        return sum(model.hparams.attention != "none" for model in self._models)
 
     def _translate(
         self, lines: Iterable[str], options: HParams, *, at_once: bool = False
     ) -> Iterator[Translated | UserError]:
-        size = 1 if at_once else options[TranslateOptions].batch_size
-        numbered, rows = enumerate(lines, 1), 0
+        size = 1 if at_once else options[TranslateOptions].batch_size or _BATCH
+        numbered, rows, most = enumerate(lines, 1), 0, options[TranslateOptions].max_input_size
         while window := list(itertools.islice(numbered, 1 if at_once else size * _SORTED_BATCHES)):
-            ids = [self._codecs[0].encode(line) for _, line in window]
+            ids = [self._codecs[0].encode(line)[: most if most > 0 else None] for _, line in window]
             order = sorted(
                 (i for i in range(len(ids)) if 0 < len(ids[i]) <= MAX_TOKENS), key=lambda i: -len(ids[i])
             )
@@ -185,12 +218,12 @@ class Translator(Predictor):
     ) -> list[list[beam.Hypothesis]]:
         """Searches one batch of ids. Attention comes back in the source's natural order."""
         own, width = options[TranslateOptions], max(power_of_two(max(map(len, sources))), 16)
-        limits = np.array([own.max_steps or 2 * len(ids) + 5 for ids in sources], np.int32)
-        search = self._compiled(
-            options[BeamHParams], own.n_best, own.attention or own.replace_unk, own.max_steps or 2 * width + 5
+        limits = np.array([own.limit(len(ids)) for ids in sources], np.int32)
+        compiled = self._compiled(
+            options[BeamHParams], own.n_best, own.attention or own.replace_unk, own.limit(width)
         )
-        trace = jax.device_get(
-            search(
+        trace = self._devices.fetch(
+            compiled(
                 self._variables,
                 *self._devices.put_rows((pad_sources(sources, rows, width), pad_rows(limits, rows))),
             )
@@ -202,34 +235,6 @@ class Translator(Predictor):
             ]
             for row, ids in enumerate(sources)
         ]
-
-    def _search(
-        self,
-        hparams: BeamHParams,
-        n_best: int,
-        attention: bool,
-        steps: int,
-        variables: Any,
-        source: jax.Array,
-        limits: jax.Array,
-    ) -> beam.Trace:
-        members = list(zip(self._models, variables, strict=True))
-        encoded, starts = zip(
-            *(model.apply(weights, source, method="encode") for model, weights in members), strict=True
-        )
-
-        def advance(encoded: Any, states: Any, tokens: jax.Array) -> tuple[Any, jax.Array, jax.Array]:
-            parts = zip(members, encoded, states, strict=True)
-            states, logits, weights = zip(
-                *(model.apply(v, e, s, tokens, method="step") for (model, v), e, s in parts), strict=True
-            )
-            log_probs = functools.reduce(jnp.add, map(jax.nn.log_softmax, logits)) / len(members)
-            return states, log_probs, functools.reduce(jnp.add, weights) / max(self._attending, 1)
-
-        width = source.shape[1] * attention
-        return beam.search(
-            advance, encoded, starts, limits, steps, hparams, n_best=n_best, attention_width=width
-        )
 
     def _to_text(self, line: str, found: Sequence[beam.Hypothesis], options: TranslateOptions) -> Translated:
         (source, target), candidates = self._codecs, []

@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from jaxspeech import storage
+from jaxspeech import hosts, storage
 from jaxspeech.audio.sound import Sound
 from jaxspeech.audio.waveform_codec import WaveformCodec
 from jaxspeech.batches import power_of_two
 from jaxspeech.decoding.sampling import SamplingOptions
 from jaxspeech.errors import UserError
 from jaxspeech.hparams import Overrides
+from jaxspeech.problems.base import Example
 from jaxspeech.tasks import audio_inputs
 from jaxspeech.tasks.audio_inputs import AudioOptions, Clip
 from jaxspeech.tasks.base import Predictor, decode_options
@@ -47,10 +48,15 @@ class WaveformPredictor(Predictor):
     def lines(self, paths: Sequence[str], options: Overrides) -> Iterator[str | UserError]:
         chosen = decode_options(AudioOptions(self._runner.rows), options)
         found = audio_inputs.Files(paths, self._codec.rate_in, chosen)
-        yield from (
-            json.dumps(vars(result), ensure_ascii=False) for result in self._score(found, chosen.batch_size)
-        )
+        yield from self._json_lines(found, chosen.batch_size)
         yield from found.failures
+
+    def decodes(self, examples: Iterable[Example], options: Overrides) -> Iterator[str]:
+        chosen = decode_options(AudioOptions(self._runner.rows), options)
+        return self._json_lines((example[:2] for example in examples), chosen.batch_size)
+
+    def _json_lines(self, clips: Iterable[Clip], batch_size: int) -> Iterator[str]:
+        return (json.dumps(vars(result), ensure_ascii=False) for result in self._score(clips, batch_size))
 
     def generate(self, prompts: Any, length: int | None, options: Overrides) -> list[Sound]:
         chosen, codec = decode_options(SamplingOptions(), options), self._codec
@@ -84,7 +90,7 @@ class WaveformPredictor(Predictor):
         sounds = self.generate(prompt, length, options)
         numbered = (folder / f"{output.stem if is_file else 'sample'}_{n:03d}.wav" for n in itertools.count())
         paths = [output] if is_file and len(sounds) == 1 else (path for path in numbered if not path.exists())
-        for sound, path in zip(sounds, paths, strict=False):
+        for sound, path in zip(sounds if hosts.is_chief() else (), paths, strict=False):
             sound.save(path)
             log.info("wrote %s", path)
 

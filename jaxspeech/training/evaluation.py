@@ -1,15 +1,17 @@
-"""One ordered pass over a split."""
+"""One ordered pass over a split, of each of a run's problems."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxspeech import console
-from jaxspeech.batches import Batch
+from jaxspeech.batches import Batch, Split, row_count
 from jaxspeech.devices import Devices
+from jaxspeech.hparams import Overrides
+from jaxspeech.problems.base import Problem
 from jaxspeech.tasks.base import Sums, Task, Variables
+from jaxspeech.training.feed import prefetch
 
 
 def add_sums(total: Sums | None, sums: Sums) -> dict[str, np.ndarray]:
@@ -19,27 +21,45 @@ def add_sums(total: Sums | None, sums: Sums) -> dict[str, np.ndarray]:
     }
 
 
-def prefetch(batches: Any, ahead: int = 4) -> Iterator[Batch]:
-    """Reads a Grain data set in order, on one thread beside the step."""
-    import grain
-
-    return iter(batches.to_iter_dataset(grain.ReadOptions(num_threads=1, prefetch_buffer_size=ahead)))
-
-
 class Evaluator:
-    """Scores variables on batches. It compiles once for each shape of batch."""
+    """Scores variables on a split, or on its first `max_batches`. It compiles once for each shape of batch.
 
-    def __init__(self, task: Task, devices: Devices) -> None:
-        self._task, self._devices = task, devices
+    It is false if no problem has the split.
+    """
+
+    def __init__(
+        self, task: Task, problem: Problem, split: Split, max_batches: int | None, devices: Devices
+    ) -> None:
+        self._task, self._parts, self._devices = task, problem.parts, devices
+        self._split, self._max_batches = split, max_batches
+        self._batches = {name: part.eval_batches(split)[:max_batches] for name, part in self._parts.items()}
+        self._start = devices.jit(task.initial_carry, static_argnums=0, out_shardings=devices.rows)
         self._step = devices.jit(self._forward, out_shardings=(devices.rows, devices.whole), donate_argnums=1)
 
-    def __call__(self, variables: Variables, batches: Sequence[Batch]) -> dict[str, Any]:
-        rows = self._devices.padded(len(batches[0]["weight"]))
-        carry = jax.device_put(self._task.initial_carry(rows), self._devices.rows)
+    def __bool__(self) -> bool:
+        return any(map(len, self._batches.values()))
+
+    def __call__(
+        self, variables: Variables, *, decode: bool = False, options: Overrides = None
+    ) -> dict[str, Any]:
+        """With `decode`, it adds the metrics that need decoding, under `options`."""
+        scores = {}
+        for index, (name, part) in enumerate(self._parts.items()):
+            if len(self._batches[name]):
+                own, decoded = self._task.for_problem(variables, index), {}
+                if decode:
+                    decoded = self._task.predictor(own, self._devices).score(
+                        part, self._split, self._max_batches, options
+                    )
+                scores[name] = self._score(own, self._batches[name]) | decoded
+        return scores[""] if "" in scores else _combined(scores)
+
+    def _score(self, variables: Variables, batches: Any) -> dict[str, Any]:
+        carry = self._start(self._devices.padded(row_count(batches[0])))
         total = waiting = None
         with console.progress("evaluating", len(batches)) as report:
-            for index in range(len(batches)):
-                carry, sums = self._step(variables, carry, self._devices.put_rows(batches[index]))
+            for index, batch in enumerate(prefetch(batches, self._devices)):
+                carry, sums = self._step(variables, carry, self._devices.put_batch(batch))
                 # Fetching a batch late lets the host prepare the next while this one runs.
                 total, waiting = waiting and add_sums(total, waiting), sums
                 report(index)
@@ -49,3 +69,15 @@ class Evaluator:
     def _forward(self, variables: Variables, carry: Any, batch: Batch) -> tuple[Any, Sums]:
         _, outcome = self._task.loss(variables, carry, batch, key=None)
         return outcome.carry, outcome.sums
+
+
+def _combined(scores: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    """Counts are added and figures averaged over the problems. Each one's own follow as `problem/name`."""
+    overall = {}
+    for name, value in next(iter(scores.values())).items():
+        if isinstance(value, int | float):
+            total = sum(own[name] for own in scores.values())
+            overall[name] = total if isinstance(value, int) else total / len(scores)
+    return overall | {
+        f"{problem}/{name}": value for problem, own in scores.items() for name, value in own.items()
+    }

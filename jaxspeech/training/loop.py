@@ -6,21 +6,24 @@ import functools
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+import numpy as np
 import optax
 
-from jaxspeech import console
-from jaxspeech.batches import Batch
-from jaxspeech.errors import TrainingError
+from jaxspeech import console, hosts
+from jaxspeech.errors import DivergedError
 from jaxspeech.hparams import Group, hparam
 from jaxspeech.tasks.base import Sums, Variables
-from jaxspeech.training.checkpoints import CheckpointWriter
-from jaxspeech.training.evaluation import add_sums, prefetch
+from jaxspeech.training import signals
+from jaxspeech.training.checkpoint_writer import CheckpointWriter
+from jaxspeech.training.evaluation import add_sums
+from jaxspeech.training.feed import Feed
 from jaxspeech.training.metrics import MetricsWriter
 from jaxspeech.training.state import TrainState
 from jaxspeech.training.step import Trainer
+from jaxspeech.training.stopping import Score, StoppingHParams
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +46,10 @@ class LoopHParams(Group):
         None, "Steps between evaluations, which also save; by default `save_every`. 0 for none.", least=0
     )
     eval_steps: int | None = _rhythm(None, "Most batches in an evaluation during training.", least=1)
+    save_seconds: float | None = _rhythm(None, "Also save when this long has passed since the last.", above=0)
+    keep_every_hours: float | None = _rhythm(
+        None, "Keep for good one checkpoint from each such time.", above=0
+    )
     keep_checkpoints: int = _rhythm(3, "Newest checkpoints to keep, besides the best.", least=1)
     steps_per_dispatch: int | None = _rhythm(
         None, "Steps in one call to the devices; by default 1 on a CPU, else 8.", least=1, most=1000
@@ -52,11 +59,13 @@ class LoopHParams(Group):
 class Cadence:
     """What is due after which step. It depends on the step alone, so resuming does not shift it."""
 
-    def __init__(self, hparams: LoopHParams) -> None:
+    def __init__(self, hparams: LoopHParams, stop_at: int | None = None) -> None:
         self.last = hparams.train_steps
+        self.save_seconds = hparams.save_seconds or math.inf
         self._log = hparams.log_every or min(max(self.last // 20, 1), 100)
         self._save = hparams.save_every or min(max(self.last // 10, 10), 1000)
         self._evaluate = self._save if hparams.eval_every is None else hparams.eval_every
+        self.last = min(self.last, stop_at or self.last)
 
     def evaluates(self, step: int) -> bool:
         return self._evaluate > 0 and (step % self._evaluate == 0 or step == self.last)
@@ -70,73 +79,77 @@ class Cadence:
         return min(self.last, *((step // period + 1) * period for period in periods))
 
 
+class Wishes(NamedTuple):
+    """What a host wants that does not depend on the step, and so has to be agreed."""
+
+    signal: int = 0
+    save: int = 0
+
+
 @dataclasses.dataclass
 class Loop:
-    """Runs a trainer to its last step.
+    """Runs a trainer to its last step. Every host runs it, and takes the same turns.
 
     Attributes:
-      batches: A Grain data set, indexed by step.
-      evaluate: Scores variables on the validation split, if there is one.
+      evaluate: Scores variables, if there is anything to evaluate on.
+      after_dispatch: Is given each new state, and its step.
     """
 
     trainer: Trainer
-    batches: Any
+    feed: Feed
     cadence: Cadence
     schedule: optax.Schedule
+    stopping: StoppingHParams
     evaluate: Callable[[Variables], dict[str, Any]] | None
     metrics: MetricsWriter
     checkpoints: CheckpointWriter
-    _waited: float = 0.0
+    after_dispatch: Callable[[TrainState, int], None] = lambda state, step: None
 
     def run(self, state: TrainState) -> None:
-        step, last, began = int(state.step), self.cadence.last, time.perf_counter()
-        batches = prefetch(self.batches[step:last], ahead=2 * self.trainer.steps_per_dispatch + 2)
-        with console.progress("training", last, step) as report:
-            while step < last:
-                stop, start = self.cadence.next_stop(step), time.perf_counter()
-                state, totals = self._advance(state, batches, step, stop, report)
-                self._log(totals, step, stop, time.perf_counter() - start)
-                step = stop
-                if self.cadence.saves(step):
-                    valid_loss = self._validate(state, step)
-                    self.checkpoints.save(step, self.trainer.to_arrays(state), valid_loss)
+        step, wishes, reason = int(state.step), Wishes(), None
+        began = saved = time.perf_counter()
+        with signals.deferred() as signalled, console.progress("training", self.cadence.last, step) as report:
+
+            def wish(step: int) -> Wishes:
+                report(step)
+                return Wishes(signalled(), time.perf_counter() - saved >= self.cadence.save_seconds)
+
+            while step < self.cadence.last and not (wishes.signal or reason):
+                start, since = step, time.perf_counter()
+                state, step, totals, wishes = self._advance(state, step, wish)
+                self._log(totals, start, step, time.perf_counter() - since)
+                if self.cadence.saves(step) or any(wishes):
+                    score = self._validate(state, step)
+                    self.metrics.flush()
+                    self.checkpoints.save(step, self.trainer.to_arrays(state), score)
+                    saved, reason = time.perf_counter(), self.stopping.reason_to_stop(self.metrics.rows)
+            self.checkpoints.wait()
+            hosts.gather(None)  # No host leaves before the chief has saved.
+        if reason:
+            log.info("stopping early at step %d: %s", step, reason)
+        elif step < self.cadence.last:
+            signals.obey(wishes.signal, step)
         seconds = time.perf_counter() - began
+        waited = 100 * self.feed.waited / seconds
         log.info(
-            "finished at step %d after %s; %.1f%% of it waiting for input",
-            last,
-            _clock(seconds),
-            100 * self._waited / seconds,
+            "finished at step %d after %s; %.1f%% of it waiting for input", step, _clock(seconds), waited
         )
 
     def _advance(
-        self, state: TrainState, batches: Iterator[Batch], step: int, stop: int, report: Callable[[int], None]
-    ) -> tuple[TrainState, Sums]:
-        totals = running = None
-        for group in self._groups(batches, stop - step):
+        self, state: TrainState, step: int, wish: Callable[[int], Wishes]
+    ) -> tuple[TrainState, int, Sums, Wishes]:
+        """Goes on to the next step that is logged, or until some host has a wish."""
+        stop, totals, running, agreed, voting = self.cadence.next_stop(step), None, None, Wishes(), Wishes()
+        while step < stop and not any(agreed):
+            group = self.feed.take(state, step, stop)
             state, sums = self.trainer.step(state, group)
-            # Fetching the dispatch before this one keeps the devices busy while the host waits.
+            # Reading the dispatch before this one keeps the devices busy while the host waits.
             totals, running = running and _finite(add_sums(totals, running), step), sums
             step += len(group)
-            report(step)
+            agreed, voting = _read(voting), self.trainer.devices.vote(np.array(wish(step), np.int32))
             self.checkpoints.check()
-        return state, _finite(add_sums(totals, sums), step)
-
-    def _groups(self, batches: Iterator[Batch], count: int) -> Iterator[list[Batch]]:
-        """The next `count` batches, in runs of one shape that fit one dispatch."""
-        group: list[Batch] = []
-        for _ in range(count):
-            start = time.perf_counter()
-            batch = next(batches)
-            self._waited += time.perf_counter() - start
-            if group and any(batch[name].shape != array.shape for name, array in group[0].items()):
-                yield group
-                group = []
-            group.append(batch)
-            if len(group) == self.trainer.steps_per_dispatch:
-                yield group
-                group = []
-        if group:
-            yield group
+            self.after_dispatch(state, step)
+        return state, step, _finite(add_sums(totals, sums), step), _read(voting)
 
     def _log(self, totals: Sums, start: int, step: int, seconds: float) -> None:
         task, steps = self.trainer.task, step - start
@@ -146,22 +159,29 @@ class Loop:
             "grad_norm": float(totals["grad_norm"] / steps),
             "learning_rate": float(self.schedule(step - 1)),
         }
-        row["steps_per_second"] = steps / seconds
+        row |= {
+            "steps_per_second": steps / seconds,
+            f"{task.unit}_per_second": float(totals["count"] / seconds),
+        }
         left = _clock((self.cadence.last - step) * seconds / steps)
         self.metrics.write(row, f"; {totals['count'] / seconds:,.0f} {task.unit}/s, {left} left")
 
-    def _validate(self, state: TrainState, step: int) -> float | None:
+    def _validate(self, state: TrainState, step: int) -> Score | None:
         if self.evaluate is None or not self.cadence.evaluates(step):
             return None
-        scores = _finite(self.evaluate(state.variables), step)
-        self.metrics.write({"step": step, "split": "valid", **scores})
-        return scores["loss"]
+        row = {"step": step, "split": self.stopping.eval_split, **_finite(self.evaluate(state.served), step)}
+        self.metrics.write(row)
+        return self.stopping.score(row)
+
+
+def _read(vote: Any) -> Wishes:
+    return Wishes(*np.asarray(vote).tolist())
 
 
 def _finite(metrics: Sums, step: int) -> Sums:
     for name in ("loss", "grad_norm"):
         if not math.isfinite(metrics.get(name, 0)):
-            raise TrainingError(
+            raise DivergedError(
                 f"the {name} is not finite by step {step}, so training stopped; earlier checkpoints "
                 "are intact. Try a lower learning_rate in a new folder"
             )

@@ -1,4 +1,4 @@
-"""Optimisers and learning-rate schedules by name, as short optax chains."""
+"""Optimisers by name, as short optax chains."""
 
 import dataclasses
 import functools
@@ -14,54 +14,32 @@ from jaxspeech.ops.stacked import map_unstacked
 
 @dataclasses.dataclass(frozen=True)
 class OptimizerHParams(Group):
-    """The optimiser and its schedule."""
+    """The optimiser."""
 
     optimizer: Literal["adamw", "muon", "tf_adam", "nesterov", "momentum", "sgd", "caffe2_sgd"] = hparam(
         "adamw", "`nesterov` is the Kaggle CNN's, `tf_adam` Transformer-XL's, and `caffe2_sgd` seq2seq's."
     )
-    learning_rate: float = hparam(1e-3, "The peak rate.", least=0)
-    schedule: Literal["cosine", "linear", "exponential", "constant"] = hparam(
-        "cosine", "How the rate falls after the warm-up."
-    )
-    warmup_steps: int = hparam(100, "Steps over which the rate rises from 0.", least=0)
-    min_lr_ratio: float = hparam(
-        0.0, "Where `cosine` and `linear` end, as a share of the peak.", least=0, most=1
-    )
-    decay_rate: float = hparam(0.99, "What `exponential` multiplies by in `decay_steps`.", above=0)
-    decay_steps: int = hparam(10_000, "See `decay_rate`.", least=1)
     clip_gradients: float = hparam(
         1.0,
         "Largest global norm of the gradient; 0 for no limit.",
         least=0,
-        aliases=("clip", "max_gradient_norm"),
+        aliases=("clip", "clip_grad_norm", "max_gradient_norm"),
     )
     weight_decay: float = hparam(0.0, "Decoupled decay of the arrays with two or more axes.", least=0)
     momentum: float = hparam(0.9, "Momentum, or Adam's first beta.", least=0, below=1)
     adam_beta2: float = hparam(0.999, "Adam's second beta.", least=0, below=1)
     adam_epsilon: float = hparam(1e-8, "Adam's epsilon.", above=0)
-
-    @property
-    def ends_with_run(self) -> bool:
-        """Whether the schedule is stretched over `train_steps`."""
-        return self.schedule in ("cosine", "linear")
-
-
-def make_schedule(hparams: OptimizerHParams, train_steps: int) -> optax.Schedule:
-    """The rate of the update that follows `step` earlier ones."""
-    peak, warmup = hparams.learning_rate, hparams.warmup_steps
-    rest = max(train_steps - warmup, 1)
-    decay = {
-        "cosine": optax.cosine_decay_schedule(peak, rest, hparams.min_lr_ratio),
-        "linear": optax.linear_schedule(peak, peak * hparams.min_lr_ratio, rest),
-        "exponential": optax.exponential_decay(peak, hparams.decay_steps, hparams.decay_rate),
-        "constant": optax.constant_schedule(peak),
-    }[hparams.schedule]
-    return (
-        optax.join_schedules([optax.linear_schedule(0, peak, warmup), decay], [warmup]) if warmup else decay
+    ema_decay: float = hparam(
+        0.0,
+        "Decay of a moving average of the weights, which is then what is used; 0 for none.",
+        least=0,
+        below=1,
     )
 
 
-def make_optimizer(hparams: OptimizerHParams, train_steps: int) -> optax.GradientTransformationExtraArgs:
+def make_optimizer(
+    hparams: OptimizerHParams, schedule: optax.Schedule
+) -> optax.GradientTransformationExtraArgs:
     """Clip, take the direction, decay the weights, scale by the rate.
 
     The links' names are part of the checkpoint format.
@@ -81,20 +59,23 @@ def make_optimizer(hparams: OptimizerHParams, train_steps: int) -> optax.Gradien
         ("clip", clip(hparams.clip_gradients) if hparams.clip_gradients else optax.identity()),
         ("direction", direction),
         ("decay", _decay_matrices(hparams.weight_decay) if hparams.weight_decay else optax.identity()),
-        ("rate", optax.scale_by_learning_rate(make_schedule(hparams, train_steps))),
+        ("rate", optax.scale_by_learning_rate(schedule)),
     )
 
 
 def clip_in_two_groups(limit: float) -> optax.GradientTransformationExtraArgs:
-    """Caffe2's clipping: `*_embedding` by the task's `embedding_norm`, and the rest by their own norm."""
+    """Caffe2's clipping: `*_embedding` by the task's `embedding_norm` if any, and the rest apart."""
 
     def update(
-        gradients: Any, state: Any, params: Any = None, *, embedding_norm: Any = 0.0, **_: Any
+        gradients: Any, state: Any, params: Any = None, *, embedding_norm: Any = None, **_: Any
     ) -> tuple[Any, Any]:
         tables = {name: x for name, x in gradients.items() if name.endswith("_embedding")}
         dense = {name: x for name, x in gradients.items() if name not in tables}
         clipped: dict[str, Any] = {}
-        for group, norm in ((dense, optax.tree.norm(dense)), (tables, embedding_norm)):
+        for group, norm in (
+            (dense, optax.tree.norm(dense)),
+            (tables, optax.tree.norm(tables) if embedding_norm is None else embedding_norm),
+        ):
             clipped |= optax.tree.scale(limit / jnp.maximum(norm, limit), group)
         return clipped, state
 

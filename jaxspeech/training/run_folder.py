@@ -20,13 +20,17 @@ class RunFolder:
         self.path = storage.absolute(path)
         self.checkpoints = self.path / "checkpoints"
         self.metrics = self.path / "metrics.jsonl"
-        self.tensorboard = self.path / "tensorboard"
+        self.evaluations = self.path / "evaluations.jsonl"
         self._config, self._assets = self.path / "config.json", self.path / "assets"
 
     def holds_run(self) -> bool:
         """Whether there is a run here. Refuses a place where starting one would overwrite something."""
-        if self._config.exists():
-            return True
+        storage.refresh(self.path)
+        try:
+            if self._config.exists():
+                return True
+        except Exception as error:  # Each kind of storage has errors of its own.
+            raise UserError(f"cannot read {self.path}: {error}") from None
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"{self.path} is a file; a run needs a folder")
         for path in (self.checkpoints, self.metrics):
@@ -53,7 +57,11 @@ class RunFolder:
         return stored
 
     def write_config(self, config: Mapping[str, Any]) -> None:
+        storage.write_json(self.path / "hparams.json", config["hparams"])
         storage.write_json(self._config, {"jaxspeech_run_format": FORMAT, **config})
+
+    def staged(self, name: str) -> storage.Staged:
+        return storage.Staged(self.path / name)
 
     def read_assets(self) -> Assets:
         index = storage.read_json(self._assets / "index.json")
@@ -66,7 +74,7 @@ class RunFolder:
         return assets
 
     def write_assets(self, assets: Assets) -> None:
-        self._assets.mkdir(exist_ok=True)
+        storage.make_folder(self._assets)
         index = {}
         for name, value in assets.items():
             raw = isinstance(value, bytes)
@@ -79,13 +87,17 @@ class RunFolder:
         """Creates the folder, and keeps other writers out of a local one."""
         with contextlib.ExitStack() as stack:
             try:
-                self.path.mkdir(parents=True, exist_ok=True)
-                if not storage.is_remote(self.path):
+                storage.make_folder(self.path)
+                if storage.is_remote(self.path):
+                    (self.path / ".lock").write_bytes(b"")  # No lock, but it shows that writing works.
+                else:
                     stack.enter_context(storage.lock(self.path / ".lock", wait=False))
             except BlockingIOError:
                 raise UserError(
                     f"another process is training in {self.path}; wait for it, or choose another folder"
                 ) from None
-            except OSError as error:
-                raise UserError(f"cannot write to {self.path}: {error.strerror}") from None
+            except UserError:
+                raise
+            except Exception as error:
+                raise UserError(f"cannot write to {self.path}: {type(error).__name__}: {error}") from None
             yield

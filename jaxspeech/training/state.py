@@ -7,7 +7,6 @@ import flax.struct
 import jax
 import numpy as np
 
-from jaxspeech.devices import Devices
 from jaxspeech.errors import UserError, abridged
 
 
@@ -20,19 +19,21 @@ class TrainState:
       variables: The model's Flax collections.
       optimizer: The optax state.
       carry: The task's recurrent state, a row for each row of the batch.
+      average: A moving average of `variables`, if one is kept.
+      feedback: What steers the choice of batches, if anything does.
     """
 
     step: Any
     variables: Any
     optimizer: Any
     carry: Any
+    average: Any = None
+    feedback: Any = None
 
-
-def shardings(devices: Devices) -> TrainState:
-    """Where each part lies: the carry with its rows, and the rest on every device."""
-    return TrainState(
-        step=devices.whole, variables=devices.whole, optimizer=devices.whole, carry=devices.rows
-    )
+    @property
+    def served(self) -> Any:
+        """The variables that are evaluated and used."""
+        return self.variables if self.average is None else self.average
 
 
 def parameter_count(variables: Any) -> int:
@@ -40,20 +41,20 @@ def parameter_count(variables: Any) -> int:
     return sum(leaf.size for leaf in jax.tree.leaves(variables["params"]))
 
 
-def _name(path: Any) -> str:
+def name_of(path: Any) -> str:
     return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
 def flatten(tree: Any) -> dict[str, Any]:
     """Arrays by dotted name. Empty ones are left out, as Orbax cannot store them."""
-    return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree) if leaf.size}
+    return {name_of(path): leaf for path, leaf in jax.tree.leaves_with_path(tree) if leaf.size}
 
 
 def unflatten(arrays: Mapping[str, np.ndarray], like: Any) -> Any:
     """The inverse of `flatten`. Refuses arrays that are missing, left over or of another shape."""
 
     def take(path: Any, wanted: Any) -> np.ndarray:
-        name = _name(path)
+        name = name_of(path)
         if not wanted.size:
             return np.zeros(wanted.shape, wanted.dtype)
         if name not in arrays:

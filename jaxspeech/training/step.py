@@ -10,9 +10,11 @@ import numpy as np
 import optax
 
 from jaxspeech.batches import Batch, pad_rows
-from jaxspeech.devices import Devices
+from jaxspeech.devices import Devices, put
 from jaxspeech.tasks.base import Sums, Task
+from jaxspeech.training import sharding
 from jaxspeech.training import state as states
+from jaxspeech.training.accumulation import accumulated_gradients
 from jaxspeech.training.state import TrainState
 
 
@@ -22,6 +24,9 @@ class Trainer:
     Args:
       rows: Rows in a batch, before it is padded for the devices.
       steps_per_dispatch: The most batches that one call of `step` takes.
+      accumulate: The parts that a batch goes through the model in.
+      ema_decay: If not 0, the decay of a moving average of the variables.
+      frozen: Leave even a batch norm's statistics as they are.
     """
 
     def __init__(
@@ -33,75 +38,131 @@ class Trainer:
         rows: int,
         seed: int,
         steps_per_dispatch: int = 1,
+        accumulate: int = 1,
+        fully_sharded: bool = False,
+        ema_decay: float = 0.0,
+        frozen: bool = False,
     ) -> None:
-        self.task, self.devices, self.steps_per_dispatch = task, devices, steps_per_dispatch
+        self.task, self.steps_per_dispatch = task, steps_per_dispatch
+        self.devices = devices = Devices(devices.mesh, parts=accumulate)
         self._optimizer, self._rows, self._seed = optimizer, rows, seed
-        self._shardings = states.shardings(devices)
+        self._accumulate, self._ema_decay, self._frozen = accumulate, ema_decay, frozen
+        self._shapes = jax.eval_shape(lambda: self._init(rows))
+        self.shardings = dataclasses.replace(
+            sharding.of(self._shapes, devices.mesh, fully_sharded=fully_sharded),
+            carry=jax.tree.map(lambda _: devices.rows, self._shapes.carry),
+            feedback=jax.tree.map(lambda _: devices.whole, self._shapes.feedback),
+        )
         self.dispatch = devices.jit(
             self._several_steps,
-            in_shardings=(self._shardings, devices.stacked_rows, devices.whole),
-            out_shardings=(self._shardings, devices.whole),
+            in_shardings=(self.shardings, devices.stacked_rows, devices.whole),
+            out_shardings=(self.shardings, devices.whole),
             donate_argnums=0,
         )
 
     def init(self) -> TrainState:
         """A fresh state, created in place on the devices."""
         return self.devices.jit(
-            lambda: self._init(self.devices.padded(self._rows)), out_shardings=self._shardings
+            lambda: self._init(self.devices.padded(self._rows)), out_shardings=self.shardings
         )()
 
     def step(self, state: TrainState, batches: Sequence[Batch]) -> tuple[TrainState, Sums]:
         """One update for each batch; they must have one shape. The metrics are their totals."""
-        padded = [self.devices.pad(batch) for batch in batches]
-        stacked = jax.tree.map(lambda *arrays: pad_rows(np.stack(arrays), self.steps_per_dispatch), *padded)
-        return self.dispatch(state, stacked, np.int32(len(batches)))
+        own = [self.devices.own_rows(batch) for batch in batches]
+        stacked = {
+            name: pad_rows(np.stack([rows[name] for rows in own]), self.steps_per_dispatch) for name in own[0]
+        }
+        placed = jax.make_array_from_process_local_data(self.devices.stacked_rows, stacked)
+        return self.dispatch(state, placed, np.int32(len(batches)))
+
+    def trace(self) -> jax.stages.Traced:
+        """`dispatch` for the task's largest batch, from shapes alone."""
+
+        def padded(shape: Any, *before: int) -> jax.ShapeDtypeStruct:
+            return jax.ShapeDtypeStruct(
+                (*before, self.devices.padded(shape.shape[0]), *shape.shape[1:]), shape.dtype
+            )
+
+        state = dataclasses.replace(self._shapes, carry=jax.tree.map(padded, self._shapes.carry))
+        batches = {
+            name: padded(shape, self.steps_per_dispatch) for name, shape in self.task.batch_shapes().items()
+        }
+        return self.dispatch.trace(state, batches, jax.ShapeDtypeStruct((), np.int32))
 
     def shapes(self) -> TrainState:
         """The state as a checkpoint holds it: without the rows that pad it for these devices."""
-        return jax.eval_shape(lambda: self._init(self._rows))
+        return dataclasses.replace(self._shapes)
 
-    def to_arrays(self, state: TrainState) -> dict[str, Any]:
+    def to_arrays(self, state: TrainState) -> dict[str, np.ndarray]:
+        """Every host must ask at once."""
+        whole = self.devices.fetch(state)
         return states.flatten(
-            dataclasses.replace(state, carry=jax.tree.map(lambda x: x[: self._rows], state.carry))
+            dataclasses.replace(whole, carry=jax.tree.map(lambda x: x[: self._rows], whole.carry))
         )
 
     def from_arrays(self, arrays: Mapping[str, np.ndarray]) -> TrainState:
-        """Places a checkpoint on the devices. If it has no carry, as when imported, that starts afresh."""
-        if not any(name.startswith("carry") for name in arrays):
+        """Places a checkpoint on the devices. What an imported one lacks starts afresh."""
+        present = {name.partition(".")[0] for name in arrays}
+        if "carry" not in present:
             arrays = {**arrays, **states.flatten({"carry": self.task.initial_carry(self._rows)})}
-        state = states.unflatten(arrays, self.shapes())
+        if "feedback" not in present:
+            arrays = {**arrays, **states.flatten({"feedback": self.task.initial_feedback()})}
+        if "average" not in present and self._ema_decay:
+            variables = {name: x for name, x in arrays.items() if name.startswith("variables.")}
+            arrays = {
+                **arrays,
+                **{name.replace("variables", "average", 1): x for name, x in variables.items()},
+            }
+        state = states.unflatten(arrays, self._shapes)
         state = dataclasses.replace(state, carry=self.devices.pad(state.carry))
-        return jax.device_put(state, self._shardings, may_alias=False)
+        return jax.tree.map(lambda x, place: put(np.asarray(x), place), state, self.shardings)
 
     def _key(self, stream: int) -> jax.Array:
         return jax.random.fold_in(jax.random.key(self._seed), stream)
 
     def _init(self, rows: int) -> TrainState:
         variables = self.task.init(self._key(0))
-        optimizer = self._optimizer.init(variables["params"])
-        return TrainState(jnp.zeros((), jnp.int32), variables, optimizer, self.task.initial_carry(rows))
+        return TrainState(
+            step=jnp.zeros((), jnp.int32),
+            variables=variables,
+            optimizer=self._optimizer.init(variables["params"]),
+            carry=self.task.initial_carry(rows),
+            average=variables if self._ema_decay else None,
+            feedback=self.task.initial_feedback(),
+        )
 
     def _one_step(self, state: TrainState, batch: Batch) -> tuple[TrainState, Sums]:
         key = jax.random.fold_in(self._key(1), state.step)
-        gradients, statistics, outcome = self.task.gradients(state.variables, state.carry, batch, key=key)
-        params = state.variables["params"]
+        gradients, norms, outcome = accumulated_gradients(
+            self.task, self._accumulate, state.variables, state.carry, batch, key=key
+        )
+        params, average = state.variables["params"], state.average
         with jax.named_scope("optimizer"):
-            updates, optimizer = self._optimizer.update(gradients, state.optimizer, params, **statistics)
-            variables = {**state.variables, **outcome.changed, "params": optax.apply_updates(params, updates)}
+            updates, optimizer = self._optimizer.update(gradients, state.optimizer, params, **norms)
+            changed = {} if self._frozen else outcome.changed
+            variables = {**state.variables, **changed, "params": optax.apply_updates(params, updates)}
+            if self._ema_decay:  # As in TensorFlow, it starts short, and so forgets the initial weights.
+                decay = jnp.minimum(self._ema_decay, (1 + state.step) / (10 + state.step))
+                average = jax.tree.map(lambda old, new: old + (1 - decay) * (new - old), average, variables)
+        feedback = self.task.observe(state.feedback, state.step, batch, outcome.sums)
         sums = {**outcome.sums, "grad_norm": optax.tree.norm(gradients)}
-        return TrainState(state.step + 1, variables, optimizer, outcome.carry), sums
+        return TrainState(state.step + 1, variables, optimizer, outcome.carry, average, feedback), sums
 
     def _several_steps(self, state: TrainState, batches: Batch, count: jax.Array) -> tuple[TrainState, Sums]:
-        def step(state: TrainState, index: Any) -> tuple[TrainState, Sums]:
-            return self._one_step(state, jax.tree.map(lambda x: x[index], batches))
+        @jax.jit  # So that it is traced once, for its shapes and for the loop.
+        def step(state: TrainState, batch: Batch) -> tuple[TrainState, Sums]:
+            return self._one_step(state, batch)
+
+        def batch(index: Any) -> Batch:
+            return jax.tree.map(lambda x: x[index], batches)
 
         if self.steps_per_dispatch == 1:
-            return step(state, 0)
+            return self._one_step(state, batch(0))
 
-        def accumulate(index: jax.Array, before: tuple[TrainState, Sums]) -> tuple[TrainState, Sums]:
-            state, sums = step(before[0], index)
+        def add_step(index: jax.Array, before: tuple[TrainState, Sums]) -> tuple[TrainState, Sums]:
+            state, sums = step(before[0], batch(index))
             return state, optax.tree.add(before[1], sums)
 
         # The count is an argument, so a short dispatch before a checkpoint runs the same program.
-        zeros = optax.tree.zeros_like(jax.eval_shape(step, state, 0)[1])
-        return jax.lax.fori_loop(0, count, accumulate, (state, zeros))
+        zeros = optax.tree.zeros_like(step.eval_shape(state, batch(0))[1])
+        return jax.lax.fori_loop(0, count, add_step, (state, zeros))

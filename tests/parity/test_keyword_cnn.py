@@ -16,7 +16,7 @@ from jaxspeech.interop import tf_checkpoint
 from jaxspeech.interop.importer import below, read_npz
 from jaxspeech.interop.keyword_cnn import KeywordCnnImporter
 from jaxspeech.problems.recordings.splits import official_split
-from jaxspeech.recipes.config import configure
+from jaxspeech.recipes.configuring import configure
 from jaxspeech.tasks.classification import metric_sums
 from jaxspeech.training.state import flatten
 from tests.parity.golden import GOLDEN, assert_close, relative_error

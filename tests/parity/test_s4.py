@@ -13,7 +13,7 @@ import jaxspeech
 from jaxspeech.audio import features, mu_law
 from jaxspeech.audio.features import FeatureHParams
 from jaxspeech.problems.recordings import stratified
-from jaxspeech.recipes.config import configure
+from jaxspeech.recipes.configuring import configure
 from tests.parity.golden import GOLDEN, assert_close
 
 pytestmark = pytest.mark.parity

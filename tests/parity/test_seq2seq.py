@@ -18,7 +18,7 @@ from jaxspeech.hparams import HParams
 from jaxspeech.interop.importer import below, read_npz
 from jaxspeech.interop.seq2seq import Seq2SeqImporter
 from jaxspeech.problems.translate.batching import pad_pairs
-from jaxspeech.recipes.config import configure
+from jaxspeech.recipes.configuring import configure
 from jaxspeech.tasks.translator import TranslateOptions
 from jaxspeech.training.state import flatten
 from tests.parity.golden import GOLDEN, assert_close

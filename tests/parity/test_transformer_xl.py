@@ -14,11 +14,10 @@ from jaxspeech.devices import Devices, first_devices
 from jaxspeech.interop.importer import below, read_npz
 from jaxspeech.interop.transformer_xl import TransformerXLImporter
 from jaxspeech.problems.text.segments import Rows, one_pass
-from jaxspeech.recipes.config import configure
+from jaxspeech.recipes.configuring import configure
 from jaxspeech.text import corpus_pickle
 from jaxspeech.text.vocabulary import Tokeniser, Vocabulary, to_assets
 from jaxspeech.training.checkpoints import Checkpoints
-from jaxspeech.training.optimizers import OptimizerHParams, make_schedule
 from jaxspeech.training.state import flatten, parameter_count
 from tests.parity.golden import GOLDEN, assert_close
 
@@ -88,7 +87,7 @@ def test_forward_pass_and_gradients(path, devices):
 def test_three_updates(path, devices):
     case = original(path, devices)
     state = case.trainer.from_arrays(flatten(imported_state(case.importer, case.shapes)))
-    schedule = make_schedule(case.config.hparams[OptimizerHParams], case.settings["train_steps"])
+    schedule = case.config.make_schedule()
     for index, batch in enumerate(case.batches):
         state, sums = case.trainer.step(state, [batch])
         assert_close(sums["loss"] / sums["count"], case.golden["train/losses"][index], 2e-5)

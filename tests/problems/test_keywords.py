@@ -8,7 +8,7 @@ from jaxspeech import UserError, console
 from jaxspeech.audio.clips import ClipHParams
 from jaxspeech.batches import SPLITS
 from jaxspeech.problems.keywords.background import Background
-from jaxspeech.recipes.config import configure
+from jaxspeech.recipes.configuring import configure
 from jaxspeech.recipes.keywords import ALL_WORDS, TEN_WORDS
 
 

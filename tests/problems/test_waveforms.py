@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from jaxspeech import UserError
 from jaxspeech.audio import mu_law
 from jaxspeech.problems.recordings import dropping
-from jaxspeech.recipes.config import configure
+from jaxspeech.recipes.configuring import configure
 
 
 def rows_as_clips(batches):

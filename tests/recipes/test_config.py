@@ -2,12 +2,11 @@ import jax
 import numpy as np
 import pytest
 
-from experiments.benchmarks.workloads import WORKLOADS
 from jaxspeech import UserError
 from jaxspeech.devices import Devices
 from jaxspeech.recipes import describe
 from jaxspeech.recipes.catalogue import MODELS, PROBLEMS, SETS
-from jaxspeech.recipes.config import configure
+from jaxspeech.recipes.configuring import configure
 from tests import tiny
 
 
@@ -52,22 +51,8 @@ def test_a_model_that_cannot_learn_the_problem_is_refused():
 
 @pytest.mark.parametrize("name", SETS)
 def test_every_set_traces_its_step(name):
-    task = PROBLEMS[SETS[name].problem].task.__name__
-    workload = WORKLOADS[
-        {"Classification": "keyword_cnn", "Translation": "seq2seq"}.get(task, "transformer_xl")
-    ]
     config = configure(SETS[name].problem, None, name)
-    values = config.hparams.values()
-    assets = {**workload.assets, "statistics": {"mean": [[[0]]], "std": [[[1]]]}}
-    if values.get("cutoffs"):
-        assets["vocabulary"] = {"tokens": [""] * (values["cutoffs"][-1] + 1)}
-    trainer = config.make_trainer(assets, Devices(tiny.one_device()))
-    batch = workload.make_batch(np.random.default_rng(0))
-    batch = {"noise": batch.get("audio", batch["weight"]), **batch}
-    stacked = {
-        name: jax.ShapeDtypeStruct((1, values["batch_size"], *x.shape[1:]), x.dtype)
-        for name, x in batch.items()
-    }
-    state, sums = trainer.dispatch.eval_shape(trainer.shapes(), stacked, 1)
+    trainer = config.make_trainer(config.stand_in_assets(), Devices(tiny.one_device()))
+    state, sums = trainer.trace().out_info
     assert jax.tree.map(np.shape, state) == jax.tree.map(np.shape, trainer.shapes())
     assert sums["loss"].shape == ()

@@ -127,3 +127,16 @@ def test_subwords_come_back_as_text(trained):
     (result,) = trained("seq2seq").predict("fünf drei", decode_hparams="word_reward=9")
     assert result.text
     assert result.text == " ".join("".join(result.n_best[0].tokens).replace("▁", " ").split())
+
+
+def test_tensor2tensors_decode_hparams(trained, cli, numbers):
+    run = trained("seq2seq")
+    options = (
+        "return_beams=true,write_beam_scores=true,beam_size=2,extra_length=0,max_input_size=1,batch_size=0"
+    )
+    lines = cli(
+        "predict", f"--run={run.path}", f"--decode_hparams={options}", numbers / "val.de"
+    ).out.splitlines()
+    fields = [line.split("\t") for line in lines]
+    assert {len(own) for own in fields} == {4}
+    assert all(float(own[1]) >= float(own[3]) and len(own[0].split()) <= 1 for own in fields)

@@ -6,13 +6,15 @@ import pytest
 from etils import epath
 
 from jaxspeech import UserError, storage
-from jaxspeech.training.checkpoints import Checkpoints, CheckpointWriter
+from jaxspeech.training.checkpoint_writer import CheckpointWriter
+from jaxspeech.training.checkpoints import Checkpoints
+from jaxspeech.training.stopping import Score
 
 
 def write(folder, losses):
     with contextlib.closing(CheckpointWriter(epath.Path(folder), keep=2)) as writer:
         for step, loss in enumerate(losses, 1):
-            writer.save(step, {"w": np.full(3, step, np.float32)}, loss)
+            writer.save(step, {"w": np.full(3, step, np.float32)}, loss and Score("loss", loss))
     return Checkpoints(epath.Path(folder))
 
 

@@ -59,7 +59,7 @@ class Decoder(nn.Module):
         self, memory: Float[Array, "B S D"], real: Float[Array, "B S"], finals: list[State]
     ) -> tuple[Source, DecoderState]:
         """A deeper encoder gives its top layers' final states; a shallower one feeds the bottom layers."""
-        rows, widths, layers = len(memory), self.hparams.decoder_widths, []
+        rows, widths, layers = memory.shape[0], self.hparams.decoder_widths, []
         paired = finals[-len(widths) :]
         for j, units in enumerate(widths):
             names = f"start_hidden_{j}", f"start_cell_{j}"
@@ -125,7 +125,7 @@ def _step(
             cell(multiply(f"input_{j}", below) + multiply(f"recurrent_{j}", h) + biases[j][None], c)
         )
     top, context = layers[-1].h, state.context
-    weights = jnp.zeros((len(top), source.real.shape[1]))
+    weights = jnp.zeros((top.shape[0], source.real.shape[1]))
     if hparams.attention != "none":
         query = top if query_bias is None else multiply("query", top) + query_bias[None]
         context, weights = _attend(hparams, source, query, score)

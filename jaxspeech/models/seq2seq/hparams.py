@@ -68,3 +68,7 @@ class Seq2SeqHParams(Group):
     @property
     def bottleneck(self) -> int | None:
         return self.decoder_embedding_size if self.tie_embeddings else self.decoder_softmax_size
+
+    def scale(self, width: int) -> float:
+        """What a looked-up embedding is multiplied by."""
+        return width**0.5 if self.scale_embeddings else 1.0

@@ -136,4 +136,4 @@ class Seq2Seq(nn.Module):
         )
 
     def _look_up(self, table: Float[Array, "V E"], ids: Int[Array, "..."]) -> Float[Array, "... E"]:
-        return jnp.asarray(table)[ids] * (table.shape[1] ** 0.5 if self.hparams.scale_embeddings else 1)
+        return jnp.asarray(table)[ids] * self.hparams.scale(table.shape[1])

@@ -14,6 +14,7 @@ from jaxspeech.models.transformer_xl.hparams import StackHParams
 from jaxspeech.models.transformer_xl.layer import Layer, LayerNorm, sinusoid
 from jaxspeech.models.transformer_xl.memory import Cache, Memory
 from jaxspeech.ops.dropout import Dropout
+from jaxspeech.ops.per_device import by_rows
 from jaxspeech.ops.stacked import STACKED, unrolled_scan, unstack
 
 if TYPE_CHECKING:
@@ -48,7 +49,10 @@ class Stack(nn.Module):
         def step(h: Array, own: Any) -> tuple[Array, Array]:
             index, params, biases, past = own
             rngs = None if key is None else {"dropout": jax.random.fold_in(key, index)}
-            return _bind(hparams, params, rngs)(h, biases, past, positions, visible, train=train)
+            h, kept = _bind(hparams, params, rngs)(
+                by_rows(h), biases, by_rows(past), positions, visible, train=train
+            )
+            return by_rows(h), by_rows(kept)
 
         scans = hparams.n_layer >= _WORTH_SCANNING if hparams.scan_layers is None else hparams.scan_layers
         h, inputs = (jax.lax.scan if scans else unrolled_scan)(

@@ -84,10 +84,14 @@ class AdaptiveVocabulary(nn.Module):
         """The weighted sum of negative log-probabilities, and its terms, which have no gradient."""
         cluster = sum((targets >= cutoff for cutoff in self.cutoffs), jnp.zeros_like(targets))
         in_head = jnp.where(cluster == 0, targets, self.bounds[1] + cluster - 1)
-        total, terms = softmax_loss(*self._output_layer(0, hidden), in_head, weight)
+        total, terms = softmax_loss(*self._output_layer(0, hidden), in_head, weight, split_table=True)
         for i in range(1, len(self.tables)):
             tail = softmax_loss(
-                *self._output_layer(i, hidden), targets - self.bounds[i], weight * (cluster == i), sparse=True
+                *self._output_layer(i, hidden),
+                targets - self.bounds[i],
+                weight * (cluster == i),
+                sparse=True,
+                split_table=True,
             )
             total, terms = total + tail[0], terms + tail[1]
         return total, terms

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import functools
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
@@ -17,11 +18,11 @@ from jaxspeech.audio.augment import AugmentHParams
 from jaxspeech.audio.clips import ClipHParams
 from jaxspeech.audio.features import FeatureHParams
 from jaxspeech.audio.sequences import SequenceHParams
-from jaxspeech.batches import Assets, Batch, BatchHParams, Split, pad_rows
+from jaxspeech.batches import Assets, Batch, BatchHParams, LazyBatch, Split, pad_rows
 from jaxspeech.errors import UserError, abridged, unknown_name
 from jaxspeech.hparams import Group, HParams, hparam
 from jaxspeech.problems import order
-from jaxspeech.problems.base import Problem, batch_source
+from jaxspeech.problems.base import Example, Problem, batch_source
 from jaxspeech.problems.keywords.background import Background
 from jaxspeech.problems.recordings import layouts
 from jaxspeech.problems.recordings.corpus import NOISE
@@ -118,6 +119,17 @@ class Keywords(Problem):
     def check(cls, hparams: HParams) -> None:
         hparams[SequenceHParams].check_features(hparams[FeatureHParams].features)
 
+    @classmethod
+    def stand_in_assets(cls, hparams: HParams) -> Assets:
+        labels = hparams[KeywordHParams].labels or [str(number) for number in range(12)]
+        return {"labels": labels, "statistics": {"mean": [[[0]]], "std": [[[1]]]}}
+
+    @classmethod
+    def shared_assets(cls, members: Sequence[Keywords]) -> Assets:
+        """Every member's labels, and the first one's statistics."""
+        labels = dict.fromkeys(label for member in members for label in member.assets["labels"])
+        return {**members[0].assets, "labels": list(labels)}
+
     def __init__(self, hparams: HParams, data_dir: epath.Path, assets: Assets | None = None) -> None:
         self._hparams = hparams
         self._own = hparams[KeywordHParams]
@@ -129,9 +141,12 @@ class Keywords(Problem):
         noise_folders = _SILENCE_FOLDERS if self._own.has_other_classes else (NOISE,)
         self._noise = [i for i, r in enumerate(self.recordings) if r.word in noise_folders]
         self._folders = sorted({r.word for r in self.recordings} - set(noise_folders))
-        self._labels: list[str] = assets["labels"] if assets else self._own.labels or self._folders
-        if self._own.words and self._own.labels != self._labels:
-            raise UserError(f"the run's labels are {abridged(self._labels, 12)}, which 'words' cannot change")
+        own_labels = self._own.labels or self._folders
+        run_labels: list[str] = assets.get("labels", own_labels) if assets else own_labels
+        self._labels = own_labels if assets and "problems" in assets else run_labels
+        if (self._own.words and own_labels != self._labels) or not set(self._labels) <= set(run_labels):
+            raise UserError(f"the run's labels are {abridged(run_labels, 12)}, which 'words' cannot change")
+        self._run_ids = np.array([run_labels.index(label) for label in self._labels], np.int32)
 
         self.selection = Selection(corpus, self._label_folders(), hparams[SelectionHParams], rate)
         if not self.selection.order:
@@ -142,7 +157,7 @@ class Keywords(Problem):
             self.selection, rate, self._clip.clip_samples, hparams[FeatureHParams], hparams[SequenceHParams]
         )
         statistics = (assets or {}).get("statistics") or self.measurements.statistics()
-        self.assets = {"labels": self._labels, **({"statistics": statistics} if statistics else {})}
+        self.assets = {"labels": run_labels, **({"statistics": statistics} if statistics else {})}
         self._backgrounds: dict[Split, Background] = {}
 
     def _noise_of(self, split: Split | None) -> list[np.ndarray]:
@@ -212,21 +227,27 @@ class Keywords(Problem):
         other_word = self._other_words(others, seed)
         last = len(self._labels) - 1
 
-        def make(step: int) -> Batch:
-            rng = order.generator(seed, "batch", step)
+        def silent_row(position: int, rng: np.random.Generator) -> _Row:
+            return _Row(self._silence("train", rng), last - 1, forwards[position])
+
+        def turned_row(position: int, rng: np.random.Generator) -> _Row:
+            return _Row(self.clip(backwards[position], rng)[::-1], last, backwards[position])
+
+        def load(step: int, rows: Sequence[int]) -> Batch:
             rest, spoken = order.divide(range(step * size, (step + 1) * size), silence + unknown)
             silent, strange = order.divide(rest, silence / (silence + unknown or 1))
             turned, other = order.divide(strange, own.reversed_share if others else 1)
-            rows = [self._spoken(forwards[p], rng) for p in spoken]
-            rows += [_Row(self._silence("train", rng), last - 1, forwards[p]) for p in silent]
-            rows += [_Row(self.clip(backwards[p], rng)[::-1], last, backwards[p]) for p in turned]
-            rows += [self._spoken(other_word(p), rng) for p in other]
-            batch = self._stack(rows, size)
+            makers = [functools.partial(self._spoken, forwards[p]) for p in spoken]
+            makers += [functools.partial(silent_row, p) for p in silent]
+            makers += [functools.partial(turned_row, p) for p in turned]
+            makers += [functools.partial(self._spoken, other_word(p)) for p in other]
+            rngs = {row: order.generator(seed, "row", step, row) for row in rows}
+            batch = self._stack([makers[row](rng) for row, rng in rngs.items()])
             if mixes_noise:
-                batch["noise"] = np.stack([self._background("train").draw(rng) for _ in rows])
+                batch["noise"] = np.stack([self._background("train").draw(rng) for rng in rngs.values()])
             return batch
 
-        return batch_source(make)
+        return batch_source(lambda step: LazyBatch(size, functools.partial(load, step)))
 
     def _other_words(self, others: Sequence[int], seed: int) -> Callable[[int], int]:
         """Maps a position in the stream of unknown words to a recording. The words take turns."""
@@ -236,8 +257,8 @@ class Keywords(Problem):
         streams = [order.Epochs(np.array(group), seed, f"unknown {word}") for word, group in groups.items()]
         return lambda position: streams[position % len(streams)][position // len(streams)]
 
-    def eval_batches(self, split: Split) -> grain.MapDataset[Batch]:
-        size = self._hparams.for_evaluation()[BatchHParams].batch_size
+    def _evaluated(self, split: Split) -> tuple[int, Callable[[int], _Row]]:
+        """How many examples a split has, and what gives each."""
         keywords, others = self._keywords_and_others(split)
         if self._own.unknown_per_keyword is not None:
             wanted = math.ceil(round(len(keywords) * self._own.unknown_per_keyword, 6))
@@ -246,8 +267,6 @@ class Keywords(Problem):
         given = [x for x in self._noise_of(split) if len(x) <= self._clip.clip_samples]
         silent = (len(given) or math.ceil(len(keywords) / 10)) * bool(self._own.has_other_classes and spoken)
         count = len(spoken) + silent
-        # A fixed shuffle makes the first batches a fair sample, for when evaluation is capped.
-        places = order.generator(0, split).permutation(count)
 
         def example(place: int) -> _Row:
             if place < len(spoken):
@@ -258,10 +277,31 @@ class Keywords(Problem):
                 audio = self._silence(split, order.generator(0, split, place))
             return _Row(audio, self._labels.index(SILENCE), spoken[place % len(spoken)])
 
+        return count, example
+
+    def eval_batches(self, split: Split) -> grain.MapDataset[Batch]:
+        size = self._hparams.for_evaluation()[BatchHParams].batch_size
+        count, example = self._evaluated(split)
+        # A fixed shuffle makes the first batches a fair sample, for when evaluation is capped.
+        places = order.generator(0, split).permutation(count)
+
+        def load(first: int, rows: Sequence[int]) -> Batch:
+            batch = self._stack([example(places[(first + row) % count]) for row in rows])
+            real = sum(first + row < count for row in rows)
+            return {name: pad_rows(array[:real], len(rows)) for name, array in batch.items()}
+
         return batch_source(
-            lambda i: self._stack([example(p) for p in places[i * size : (i + 1) * size]], size),
-            math.ceil(count / size),
+            lambda i: LazyBatch(size, functools.partial(load, i * size)), math.ceil(count / size)
         )
+
+    def examples(self, split: Split) -> Iterator[Example]:
+        count, example = self._evaluated(split)
+        for place in range(count):
+            audio, label, index = example(place)
+            is_recording = label == self.selection.label(index)
+            yield Example(
+                self.recordings[index].name if is_recording else f"noise {place}", audio, self._labels[label]
+            )
 
     def clip(self, index: int, rng: np.random.Generator | None = None) -> np.ndarray:
         """A recording at the model's length. `rng` is given in training."""
@@ -281,13 +321,13 @@ class Keywords(Problem):
     def _spoken(self, index: int, rng: np.random.Generator | None = None) -> _Row:
         return _Row(self.clip(index, rng), self.selection.label(index), index)
 
-    def _stack(self, rows: Sequence[_Row], size: int) -> dict[str, np.ndarray]:
+    def _stack(self, rows: Sequence[_Row]) -> dict[str, np.ndarray]:
         audio, labels, masks = zip(*rows, strict=True)
         batch = {
             "audio": np.stack(audio),
-            "label": np.array(labels, np.int32),
+            "label": self._run_ids[list(labels)],
             "weight": np.ones(len(rows), np.float32),
         }
         if (observed := self.measurements.observed(masks)) is not None:
             batch["observed"] = observed
-        return {name: pad_rows(array, size) for name, array in batch.items()}
+        return batch

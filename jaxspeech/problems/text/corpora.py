@@ -19,12 +19,14 @@ class Kind:
     """The rules of one kind of corpus.
 
     Attributes:
+      usual_size: Tokens in the benchmark's vocabulary, or in a typical one.
       counted: The splits that the vocabulary is counted from.
       first: The token that gets id 0 whatever its count.
       unknown: What stands for an unseen token in the corpus. If None, one is an error.
     """
 
     tokeniser: Tokeniser
+    usual_size: int
     counted: tuple[Split, ...] = ("train",)
     first: str | None = None
     unknown: str | None = None
@@ -36,15 +38,15 @@ class Kind:
 
 
 KINDS = {
-    "words": Kind(Tokeniser("words", EOS, normalised=True), first=EOS, unknown=UNK),
-    "chars": Kind(Tokeniser("chars", "\n", normalised=True), unknown=UNK),
-    "bytes": Kind(Tokeniser("bytes", "10")),
-    "ptb": Kind(Tokeniser("words", EOS, lower_case=True), SPLITS, EOS),
-    "wt2": Kind(Tokeniser("words", EOS), SPLITS, EOS),
-    "wt103": Kind(Tokeniser("words", EOS), first=EOS),
-    "lm1b": Kind(Tokeniser("words", "<S>", "<S>"), unknown="<UNK>"),
-    "enwik8": Kind(Tokeniser("bytes", None), SPLITS),
-    "text8": Kind(Tokeniser("chars", None, lower_case=True, space="_"), SPLITS),
+    "words": Kind(Tokeniser("words", EOS, normalised=True), 30_000, first=EOS, unknown=UNK),
+    "chars": Kind(Tokeniser("chars", "\n", normalised=True), 100, unknown=UNK),
+    "bytes": Kind(Tokeniser("bytes", "10"), 256),
+    "ptb": Kind(Tokeniser("words", EOS, lower_case=True), 10_000, SPLITS, EOS),
+    "wt2": Kind(Tokeniser("words", EOS), 33_278, SPLITS, EOS),
+    "wt103": Kind(Tokeniser("words", EOS), 267_735, first=EOS),
+    "lm1b": Kind(Tokeniser("words", "<S>", "<S>"), 793_470, unknown="<UNK>"),
+    "enwik8": Kind(Tokeniser("bytes", None), 204, SPLITS),
+    "text8": Kind(Tokeniser("chars", None, lower_case=True, space="_"), 27, SPLITS),
 }
 PREPARED = Tokeniser("words", None, lower_case=True)
 """How enwik8 and text8 are read once the original's scripts have put spaces between their tokens."""

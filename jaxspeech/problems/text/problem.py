@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import logging
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -56,10 +58,34 @@ class Text(Problem):
 
     groups = (TextHParams, SegmentHParams, BatchHParams)
 
+    @classmethod
+    def stand_in_assets(cls, hparams: HParams) -> Assets:
+        own = hparams[TextHParams]
+        kind = corpora.KINDS[own.corpus]
+        return to_assets(
+            kind.tokeniser, Vocabulary([str(n) for n in range(own.max_vocab or kind.usual_size)])
+        )
+
+    @classmethod
+    def shared_assets(cls, members: Sequence[Text]) -> Assets:
+        """Every member's tokens, by their counts in all the training text, and the first one's tokeniser."""
+        if len(units := {member._kind.tokeniser.unit for member in members}) > 1:
+            raise UserError(f"problems of {' and '.join(sorted(units))} cannot share a vocabulary")
+        counts = collections.Counter({token: 0 for member in members for token in member.vocabulary.tokens})
+        for member in members:
+            found = zip(member._streams.tokens, member._streams.counts["train"].tolist(), strict=True)
+            counts.update({token: count for token, count in found if token in counts})
+        unknown = next(filter(None, (member.vocabulary.unknown for member in members)), None)
+        return to_assets(
+            members[0]._kind.tokeniser, Vocabulary([token for token, _ in counts.most_common()], unknown)
+        )
+
     def __init__(self, hparams: HParams, data_dir: epath.Path, assets: Assets | None = None) -> None:
         self._hparams, self._own, self._data_dir = hparams, hparams[TextHParams], data_dir
         self._kind = corpora.KINDS[self._own.corpus]
         tokeniser, vocabulary = from_assets(assets) if assets else (self._kind.tokeniser, None)
+        if assets and "problems" in assets:
+            tokeniser = self._kind.tokeniser
         sources = corpora.locate(
             tfds.as_text_files(data_dir) if tfds.is_named(data_dir) else data_dir, self._own.corpus
         )

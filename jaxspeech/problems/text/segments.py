@@ -1,12 +1,13 @@
 """Cutting one long stream into rows of consecutive segments."""
 
 import dataclasses
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from jaxspeech.batches import Batch
+from jaxspeech.batches import Batch, LazyBatch
 from jaxspeech.hparams import Group, hparam
 
 
@@ -33,9 +34,12 @@ class Rows:
 
     def segment(self, index: int) -> Batch:
         """`inputs`, `targets` and `weight`. A short segment is padded with weightless tokens."""
+        return LazyBatch(len(self.starts), functools.partial(self._load, index))
+
+    def _load(self, index: int, rows: Sequence[int]) -> Batch:
         columns = index * self.length + np.arange(self.length + 1)
-        ids = self.to_ids(self.stream[(self.starts[:, None] + columns) % len(self.stream)])
-        real = columns[:-1] < self.counts[:, None]
+        ids = self.to_ids(self.stream[(self.starts[list(rows), None] + columns) % len(self.stream)])
+        real = columns[:-1] < self.counts[list(rows), None]
         return {"inputs": ids[:, :-1] * real, "targets": ids[:, 1:] * real, "weight": real.astype(np.float32)}
 
 

@@ -6,24 +6,26 @@ import dataclasses
 import functools
 import hashlib
 import logging
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from etils import epath
 
 from jaxspeech import storage
-from jaxspeech.batches import Assets, Batch, BatchHParams, Split
+from jaxspeech.batches import Assets, Batch, BatchHParams, LazyBatch, Split
 from jaxspeech.errors import UserError
 from jaxspeech.hparams import Group, HParams, hparam
 from jaxspeech.problems import order, tfds
-from jaxspeech.problems.base import Problem, batch_source, no_batches
+from jaxspeech.problems.base import Example, Problem, batch_source, no_batches
 from jaxspeech.problems.translate import batching, parallel
 from jaxspeech.problems.translate.batching import PairBatchHParams, Plan
 from jaxspeech.problems.translate.parallel import Lines, ParallelHParams
+from jaxspeech.problems.translate.vocabularies import Text, VocabularyHParams, learn
 from jaxspeech.ragged import Ragged
 from jaxspeech.text import sentences
 from jaxspeech.text.reading import normalise
-from jaxspeech.text.sentences import MAX_TOKENS, UNK, Codec, Subwords, Words
+from jaxspeech.text.sentences import MAX_TOKENS, UNK, Words
 
 if TYPE_CHECKING:
     import grain
@@ -31,28 +33,41 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _EVAL_BUCKETS = 3
-_SUBWORD_SAMPLE = 1_000_000
 
 
 @dataclasses.dataclass(frozen=True)
-class VocabularyHParams(Group):
-    """The vocabularies. Each side has its own, from the training text."""
+class DirectionHParams(Group):
+    """The direction. A problem's suffixes `_rev` and `_copy` set these."""
 
-    vocabulary: Literal["words", "subwords"] = hparam(
-        "words", "`subwords` is SentencePiece, and takes raw text."
-    )
-    unk_threshold: int = hparam(50, "With `words`, keep those seen more often than this.", least=0)
-    vocab_size: int = hparam(5000, "With `subwords`, the most on each side.", least=8)
+    swap_sides: bool = hparam(False, "Translate from the target to the source.")
+    copy_source: bool = hparam(False, "Learn to copy the source.")
 
 
 class Translate(Problem):
     """Batches are as `batching.pad_pairs` makes them."""
 
-    groups = (ParallelHParams, VocabularyHParams, PairBatchHParams, BatchHParams)
+    groups = (ParallelHParams, DirectionHParams, VocabularyHParams, PairBatchHParams, BatchHParams)
+
+    @classmethod
+    def stand_in_assets(cls, hparams: HParams) -> Assets:
+        words = Words([str(number) for number in range(hparams[VocabularyHParams].vocab_size)])
+        return sentences.to_assets(words, words)
+
+    @classmethod
+    def shared_assets(cls, members: Sequence[Translate]) -> Assets:
+        """One vocabulary for both sides, from each text once."""
+        texts = {
+            (member.fingerprint, member._sides[side]): member._text(side)
+            for member in members
+            for side in (0, 1)
+        }
+        codec = learn(list(texts.values()), members[0]._hparams[VocabularyHParams], "shared")
+        return sentences.to_assets(codec, codec)
 
     def __init__(self, hparams: HParams, data_dir: epath.Path, assets: Assets | None = None) -> None:
         self._hparams, self._data_dir = hparams, data_dir
-        own = hparams[ParallelHParams]
+        own, direction = hparams[ParallelHParams], hparams[DirectionHParams]
+        self._sides = int(direction.swap_sides), int(direction.swap_sides == direction.copy_source)
         folder = (
             tfds.as_parallel_files(data_dir, own.source, own.target) if tfds.is_named(data_dir) else data_dir
         )
@@ -66,7 +81,14 @@ class Translate(Problem):
             self._lines["valid"], self.protocol = self._lines["train"], "held_out_pairs"
             self._members |= {"train": np.flatnonzero(~held), "valid": np.flatnonzero(held)}
             log.info("there are no validation files, so %d training pairs are held out", held.sum())
-        self.codecs = sentences.from_assets(assets) if assets else (self._learn(0), self._learn(1))
+        source, target = (
+            sentences.from_assets(assets)
+            if assets
+            else (
+                learn([self._text(side)], hparams[VocabularyHParams], parallel.SIDES[side]) for side in (0, 1)
+            )
+        )
+        self.codecs = source, target
         self.assets = sentences.to_assets(*self.codecs)
         self._ids = functools.cache(self._encode)
         sizes = ", ".join(f"{len(members):,} {split}" for split, members in self._members.items())
@@ -77,36 +99,17 @@ class Translate(Problem):
             raise UserError(f"{self._data_dir} has no training files; their names need the word train")
         return self._lines["train"]
 
-    def _learn(self, side: int) -> Codec:
-        own = self._hparams[VocabularyHParams]
-        lines = self._training_lines()
-        members = self._members["train"]
-        if own.vocabulary == "words":
-            words = Words.from_counts(
-                sentences.count_words(map(normalise, lines.side(side, members))), own.unk_threshold
-            )
-            if len(words.tokens) == len(sentences.CONTROLS):
-                raise UserError(
-                    f"no {parallel.SIDES[side]} word occurs more than unk_threshold={own.unk_threshold} "
-                    "times; lower it"
-                )
-            return words
-
-        def build(folder: epath.Path) -> None:
-            sample = members[:: -(-len(members) // _SUBWORD_SAMPLE)]
-            (folder / "model").write_bytes(
-                Subwords.train(lines.side(side, sample), own.vocab_size).to_asset()
-            )
-
-        folder = storage.cached(
-            "subwords-v1", (lines.fingerprint, self.protocol, side, own.vocab_size), build
-        )
-        return Subwords((folder / "model").read_bytes())
+    def _text(self, side: int) -> Text:
+        return Text(self._training_lines(), self._sides[side], self._members["train"])
 
     def _encode(self, split: Split, side: int) -> Ragged:
         lines, codec = self._lines[split], self.codecs[side]
-        key = lines.fingerprint, side, hashlib.sha256(repr(codec.to_asset()).encode()).hexdigest()
-        rows = (np.array(codec.encode(line), np.int32) for line in lines.side(side))
+        key = (
+            lines.fingerprint,
+            self._sides[side],
+            hashlib.sha256(repr(codec.to_asset()).encode()).hexdigest(),
+        )
+        rows = (np.array(codec.encode(line), np.int32) for line in lines.side(self._sides[side]))
         return Ragged(
             storage.cached("sentences-v1", key, lambda folder: Ragged.write(folder, rows, np.int32))
         )
@@ -130,8 +133,12 @@ class Translate(Problem):
         return members[kept], lengths[kept] + [[0, 1]]
 
     def load(self, split: Split, plan: Plan) -> Batch:
-        sources, targets = ([self._ids(split, side)[pair] for pair in plan.pairs] for side in (0, 1))
-        return batching.pad_pairs(sources, targets, plan.shape)
+        def load(rows: Sequence[int]) -> Batch:
+            pairs = [plan.pairs[row] for row in rows if row < len(plan.pairs)]
+            sources, targets = ([self._ids(split, side)[pair] for pair in pairs] for side in (0, 1))
+            return batching.pad_pairs(sources, targets, (len(rows), *plan.shape[1:]))
+
+        return LazyBatch(plan.shape[0], load)
 
     @functools.cached_property
     def train_plans(self) -> list[Plan]:
@@ -181,6 +188,9 @@ class Translate(Problem):
         pairs = self._members[split]
         if max_batches:
             pairs = np.sort(np.concatenate([plan.pairs for plan in self._eval_plans(split)[:max_batches]]))
-        return list(self._lines[split].side(0, pairs)), list(
-            map(normalise, self._lines[split].side(1, pairs))
-        )
+        sources, targets = (self._lines[split].side(side, pairs) for side in self._sides)
+        return list(sources), list(map(normalise, targets))
+
+    def examples(self, split: Split) -> Iterator[Example]:
+        pairs = zip(*self.references(split), strict=True) if split in self._members else ()
+        return (Example(f"pair {number}", *pair) for number, pair in enumerate(pairs, 1))

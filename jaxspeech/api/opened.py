@@ -1,0 +1,119 @@
+"""A run folder's parts, read at one checkpoint or written whole."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import logging
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxspeech.batches import SPLITS, Assets, Split
+from jaxspeech.devices import Devices, MeshLike, cache_compilations, put
+from jaxspeech.errors import MissingDataError, UserError, unknown_name
+from jaxspeech.hparams import Overrides, as_mapping
+from jaxspeech.problems.base import Problem
+from jaxspeech.recipes.config import Config
+from jaxspeech.storage import PathLike
+from jaxspeech.tasks.base import Predictor, Task, Variables
+from jaxspeech.training import sharding, state
+from jaxspeech.training.checkpoint_writer import CheckpointWriter
+from jaxspeech.training.checkpoints import Checkpoints
+from jaxspeech.training.evaluation import Evaluator
+from jaxspeech.training.run_folder import RunFolder
+from jaxspeech.training.sharding import ShardingHParams
+
+log = logging.getLogger(__name__)
+
+Arrays = Mapping[str, np.ndarray]
+
+
+class Opened:
+    """`arrays` are the variables to use, on the host. Everything else is built when first needed."""
+
+    def __init__(self, path: PathLike, step: int | str | None = None, mesh: MeshLike = None) -> None:
+        cache_compilations()
+        self.folder = RunFolder(path)
+        self.config = Config.from_json(self.folder.read_config())
+        self.assets = self.folder.read_assets()
+        self.devices = Devices(mesh)
+        sharding.check(self.devices.mesh, self.config.hparams.values())
+        self.checkpoints = Checkpoints(self.folder.checkpoints)
+        self.step = self.checkpoints.choose(step)
+        self.arrays = self.checkpoints.read_served(self.step)
+        self._predictors: dict[tuple[int, tuple[Opened, ...]], Predictor] = {}
+
+    @functools.cached_property
+    def task(self) -> Task:
+        return self.config.for_evaluation().make_task(self.assets)
+
+    @functools.cached_property
+    def variables(self) -> Variables:
+        return self._placed(self.arrays, self.task)
+
+    def _placed(self, arrays: Arrays, task: Task) -> Variables:
+        variables = state.unflatten(arrays, jax.eval_shape(task.init, jax.random.key(0)))
+        fully_sharded = self.config.hparams[ShardingHParams].fully_sharded
+        return jax.tree.map(
+            put, variables, sharding.of(variables, self.devices.mesh, fully_sharded=fully_sharded)
+        )
+
+    def check_problem_idx(self, index: Any) -> int:
+        names = list(self.config.members())
+        if str(index) not in map(str, range(len(names))):
+            choices = ", ".join(f"{number} for {name}" for number, name in enumerate(names))
+            raise UserError(f"problem_idx={index} is not among this run's: {choices}")
+        return int(index)
+
+    def predictor(
+        self, options: Overrides, ensemble: tuple[Opened, ...] = ()
+    ) -> tuple[Predictor, dict[str, Any]]:
+        """The predictor for the option `problem_idx`, and the other options."""
+        rest = dict(as_mapping(options))
+        index = self.check_problem_idx(rest.pop("problem_idx", 0))
+        if (index, ensemble) not in self._predictors:
+            if ensemble:
+                own, *others = (each.predictor({"problem_idx": index})[0] for each in (self, *ensemble))
+                made = own.joined_with(others)
+            else:
+                made = self.task.predictor(self.task.for_problem(self.variables, index), self.devices)
+            self._predictors[index, ensemble] = made
+        return self._predictors[index, ensemble], rest
+
+    def problem(self, data_dir: PathLike | None = None, config: Config | None = None) -> Problem:
+        """The run's data, by default from where it was trained."""
+        if not (source := data_dir or self.config.data_dir):
+            raise MissingDataError(f"{self.folder.path} was imported without data; give a data_dir")
+        return (config or self.config.for_evaluation()).make_problem(source, self.assets)
+
+    def evaluator(
+        self, split: Split, data_dir: PathLike | None, hparams: Overrides, eval_steps: int | None
+    ) -> Callable[[Arrays, Overrides], dict[str, Any]]:
+        """What scores the arrays of any of this run's checkpoints, given decode hparams."""
+        if split not in SPLITS:
+            raise unknown_name("split", split, SPLITS)
+        if eval_steps is not None and eval_steps < 1:
+            raise UserError(f"eval_steps must be at least 1, not {eval_steps}")
+        config = self.config.for_evaluation(hparams)
+        task, problem = config.make_task(self.assets), self.problem(data_dir, config)
+        if not (data_dir or hparams) and config.data_fingerprint not in (None, problem.fingerprint):
+            log.warning("the data in %s has changed since this run was trained", config.data_dir)
+        if not (evaluator := Evaluator(task, problem, split, eval_steps, self.devices)):
+            raise UserError(f"{data_dir or config.data_dir} has no {split} split")
+        own_output = "/autoregressive" * config.hparams.values().get("run_autoregressive", False)
+        described = {"split": split, "protocol": f"{config.problem}/{problem.protocol}{own_output}"}
+        return lambda arrays, options: (
+            described | evaluator(self._placed(arrays, task), decode=True, options=options)
+        )
+
+
+def write_run(folder: RunFolder, config: Config, assets: Assets, arrays: Arrays) -> None:
+    """Makes a run that has one checkpoint."""
+    with folder.writing():
+        folder.write_assets(assets)
+        with contextlib.closing(CheckpointWriter(folder.checkpoints)) as checkpoints:
+            checkpoints.save(int(arrays["step"]), arrays)
+        folder.write_config(config.to_json())

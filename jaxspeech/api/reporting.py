@@ -1,0 +1,117 @@
+"""One HTML page about a run, or comparing several."""
+
+import itertools
+import logging
+import statistics
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from etils import epath
+
+from jaxspeech import console, storage
+from jaxspeech.api import page
+from jaxspeech.api.page import Html, tag
+from jaxspeech.api.run import Run, as_run, opened
+from jaxspeech.batches import SPLITS, Split
+from jaxspeech.errors import MissingDataError, unknown_name
+from jaxspeech.hparams import spell
+from jaxspeech.storage import PathLike
+from jaxspeech.training.state import parameter_count
+
+log = logging.getLogger(__name__)
+
+
+def report(
+    runs: Run | PathLike | Sequence[Run | PathLike],
+    output: PathLike | None = None,
+    *,
+    split: Split = "valid",
+    data_dir: PathLike | None = None,
+    eval_steps: int | None = None,
+) -> epath.Path:
+    """Writes a page that needs no other file. If a run's data is gone, the page does without its examples.
+
+    Args:
+      output: By default `report.html` in the first run's folder.
+      split: Where the scores and examples come from.
+      eval_steps: Most batches to score.
+    """
+    from jaxspeech import plots
+    from jaxspeech.api import showcases
+
+    console.show_logs()
+    if split not in SPLITS:
+        raise unknown_name("split", split, SPLITS)
+    given = [
+        as_run(run) for run in (runs if isinstance(runs, Sequence) and not isinstance(runs, str) else [runs])
+    ]
+    path = storage.absolute(output) if output else given[0].path
+    path = path / "report.html" if path.is_dir() else storage.make_folder(path.parent) / path.name
+    named = _named(given)
+    scores, examples = {}, []
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")  # The text beside a plot has it right.
+        for name, run in named.items():
+            examples.append(tag("h2", f"Examples from {name}" if len(named) > 1 else "Examples"))
+            try:
+                scores[name] = run.evaluate(split, data_dir=data_dir, eval_steps=eval_steps)
+                parts: Mapping[str, Any] = opened(run).problem(data_dir).parts
+            except MissingDataError as error:
+                log.warning("%s", error)
+                examples.append(tag("p", f"The data could not be read: {error}"))
+                scores[name], parts = {}, {"": None}
+            for index, (problem, part) in enumerate(parts.items()):
+                most = eval_steps and eval_steps * run.hparams["batch_size"]
+                own = list(itertools.islice(part.examples(split), most)) if part else []
+                examples += [tag("h3", problem) if problem else Html(), showcases.show(run, own, index)]
+        curves = page.image(plots.curves(named), "Metrics by step")
+    summary = _side_by_side({name: _facts(run) | _flat(scores[name]) for name, run in named.items()})
+    hparams = {name: {key: spell(value) for key, value in run.hparams.items()} for name, run in named.items()}
+    configuration = [tag("h2", "Configuration")]
+    if len(named) > 1:
+        configuration.append(_side_by_side(hparams, only_differences=True))
+    configuration.append(tag("details", tag("summary", "Every hparam"), _side_by_side(hparams)))
+    storage.write_atomically(
+        path,
+        page.document(" and ".join(named), summary, tag("h2", "Curves"), curves, *examples, *configuration),
+    )
+    return path
+
+
+def _named(runs: Sequence[Run]) -> dict[str, Run]:
+    """By as much of their paths as tells them apart, and by step if that does not."""
+    levels = zip(*(run.path.parent.parts for run in runs), strict=False)
+    common = len(list(itertools.takewhile(lambda parts: len(set(parts)) == 1, levels)))
+    names = ["/".join(run.path.parts[common:]) for run in runs]
+    return {
+        name if names.count(name) == 1 else f"{name} at {run.step}": run
+        for name, run in zip(names, runs, strict=True)
+    }
+
+
+def _facts(run: Run) -> dict[str, str]:
+    own, rows = opened(run), run.history()
+    facts = {"problem": own.config.problem, "model": own.config.model, "hparams set": own.config.hparams_set}
+    facts |= {"parameters": f"{parameter_count(run.variables):,}", "step": str(run.step)}
+    for unit in ("steps", own.task.unit):
+        if rates := [row[f"{unit}_per_second"] for row in rows if f"{unit}_per_second" in row]:
+            facts[f"throughput, in {unit} a second (median)"] = f"{statistics.median(rates):,.1f}"
+    return facts
+
+
+def _flat(scores: Mapping[str, Any]) -> dict[str, str]:
+    return {
+        name: f"{value:.4g}" if isinstance(value, float) else spell(value)
+        for name, value in scores.items()
+        if not isinstance(value, dict) and value != [] and not name.endswith("_signature")
+    }
+
+
+def _side_by_side(columns: Mapping[str, Mapping[str, str]], *, only_differences: bool = False) -> Html:
+    keys = dict.fromkeys(key for column in columns.values() for key in column)
+    rows = [[key, *(column.get(key, "") for column in columns.values())] for key in keys]
+    return page.table(
+        ["", *columns] * (len(columns) > 1),
+        [row for row in rows if not only_differences or len(set(row[1:])) > 1],
+    )

@@ -1,0 +1,21 @@
+"""Writes a folder for serving without jaxspeech, and checks it against the run.
+
+Example:
+  jaxspeech export --run=run --format=onnx --output=served
+"""
+
+from absl.flags import FlagValues
+
+from jaxspeech.cli import shared_flags
+from jaxspeech.cli.program import Program
+
+program = Program(__doc__)
+shared_flags.define_run(program, hosts=False)
+program.string("format", "stablehlo", "stablehlo, onnx or saved_model.")
+program.string("output", None, "A new or empty folder, or an earlier export to replace.", required=True)
+program.alias("export_dir", "output")
+program.integer("problem_idx", 0, "Which of the run's problems, if it has several.")
+
+
+def action(flags: FlagValues, paths: list[str]) -> None:
+    shared_flags.load_run(flags).export(flags.format, flags.output, problem_idx=flags.problem_idx)

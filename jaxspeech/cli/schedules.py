@@ -1,0 +1,243 @@
+"""What `--schedule` does: training, evaluating and decoding, once or as checkpoints appear."""
+
+import contextlib
+import dataclasses
+import itertools
+import json
+import logging
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+from absl.flags import FlagValues
+
+from jaxspeech import hosts, storage
+from jaxspeech.api.opened import Opened
+from jaxspeech.api.run import Run
+from jaxspeech.api.training import Training
+from jaxspeech.api.watching import new_steps
+from jaxspeech.batches import Split
+from jaxspeech.cli import t2t_flags
+from jaxspeech.errors import UserError, abridged, unknown_name
+from jaxspeech.hparams import Group, HParams, as_mapping, hparam
+from jaxspeech.interop import export
+from jaxspeech.recipes.config import TRAINING_ONLY, Config
+from jaxspeech.recipes.configuring import configure
+from jaxspeech.training import metrics
+from jaxspeech.training.checkpoints import Checkpoints
+from jaxspeech.training.metrics import MetricsWriter
+from jaxspeech.training.run_folder import RunFolder
+from jaxspeech.training.stopping import StoppingHParams
+
+log = logging.getLogger(__name__)
+
+
+class Schedule(NamedTuple):
+    """`split` is None for the one that the flags choose."""
+
+    trains: bool = False
+    evaluates: bool = False
+    decodes: bool = False
+    watches: bool = False
+    split: Split | None = None
+
+
+SCHEDULES = {
+    "train": Schedule(trains=True),
+    "train_and_evaluate": Schedule(trains=True, evaluates=True),
+    "continuous_train_and_eval": Schedule(trains=True, evaluates=True),
+    "train_eval_and_decode": Schedule(trains=True, evaluates=True, decodes=True),
+    "test": Schedule(trains=True, evaluates=True),
+    "evaluate": Schedule(evaluates=True),
+    "evaluate_on_train_data": Schedule(evaluates=True, split="train"),
+    "continuous_eval": Schedule(evaluates=True, watches=True),
+    "continuous_eval_on_train_data": Schedule(evaluates=True, watches=True, split="train"),
+    "decode": Schedule(decodes=True),
+    "continuous_decode": Schedule(decodes=True, watches=True),
+    "continuous_decode_on_eval_data": Schedule(decodes=True, watches=True),
+    "continuous_decode_on_train_data": Schedule(decodes=True, watches=True, split="train"),
+    "continuous_decode_from_file": Schedule(decodes=True, watches=True),
+}
+_FOR_TRAINING = ("dbgprofile", "log_device_placement", "export_saved_model")
+_FOR_DECODING = ("decode_from_file", "decode_to_file", "decode_interactive")
+
+
+def choose(flags: FlagValues) -> Schedule:
+    """Refuses the flags that the schedule would ignore."""
+    if flags.schedule == "run_std_server":
+        raise UserError("there are no parameter servers to run; start every worker with the same schedule")
+    if flags.schedule not in SCHEDULES:
+        raise unknown_name("schedule", flags.schedule, SCHEDULES)
+    schedule = SCHEDULES[flags.schedule]
+    unused = _FOR_TRAINING * (not schedule.trains) + _FOR_DECODING * (not schedule.decodes)
+    for name in unused + ("decode_hparams",) * (schedule.trains and not schedule.decodes):
+        if flags[name].value:
+            raise UserError(f"--{name} has no effect under --schedule={flags.schedule}")
+    if flags.schedule == "continuous_decode_from_file" and not flags.decode_from_file:
+        raise UserError("this schedule needs --decode_from_file")
+    if flags.export_saved_model:
+        export.check_available("saved_model")
+    return schedule
+
+
+@dataclasses.dataclass(frozen=True)
+class _Selection(Group):
+    """The decode hparams that are the schedule's, and not the predictor's."""
+
+    num_samples: int = hparam(-1, "If above 0, decode only this many examples.")
+    shards: int = hparam(1, "Divide the examples into this many parts.", least=1)
+    shard_id: int = hparam(0, "The part to decode.", least=0)
+    delimiter: str = hparam("\n", "What follows each output.")
+
+    def validate(self) -> None:
+        if self.shard_id >= self.shards:
+            raise UserError(f"shard_id={self.shard_id} must be less than shards={self.shards}")
+
+
+class Job:
+    """One schedule, on one run folder."""
+
+    def __init__(self, flags: FlagValues, schedule: Schedule, mesh: Any) -> None:
+        self._flags, self._schedule, self._mesh = flags, schedule, mesh
+        self._folder = RunFolder(flags.output_dir)
+        self._split: Split = schedule.split or ("test" if flags.eval_use_test_set else "valid")
+        self._hparams = t2t_flags.hparams(flags, dict(as_mapping(flags.hparams)))
+        self._options = dict(as_mapping(flags.decode_hparams))
+        own = {
+            name: self._options.pop(name)
+            for name in vars(_Selection())
+            if name in self._options and schedule.decodes
+        }
+        self._selection = HParams([_Selection()]).replace(own)[_Selection]
+
+    def run(self) -> int:
+        """Returns the exit status."""
+        schedule = self._schedule
+        if schedule.trains:
+            self._train()
+        if schedule.decodes:
+            return max(
+                (self._decode(Opened(self._folder.path, step, self._mesh)) for step in self._steps()),
+                default=0,
+            )
+        if not schedule.trains:
+            self._evaluate()
+        return 0
+
+    def _recipe(self) -> dict[str, Any]:
+        return {name: self._flags[name].value for name in ("model", "hparams_set", "random_seed")} | {
+            "hparams": self._hparams
+        }
+
+    def _train(self) -> None:
+        flags = self._flags
+        training = Training(
+            flags.problem,
+            flags.data_dir,
+            flags.output_dir,
+            mesh=self._mesh,
+            warm_start_from=flags.warm_start_from,
+            **self._recipe(),
+        )
+        if (
+            self._schedule.decodes
+            and flags.decode_from_file
+            and not storage.absolute(flags.decode_from_file).exists()
+        ):
+            raise UserError(f"--decode_from_file={flags.decode_from_file} does not exist")
+        with jax.debug_nans(flags.tfdbg):
+            training.fit(
+                evaluates=self._schedule.evaluates,
+                trial=flags.schedule == "test",
+                profile=flags.dbgprofile,
+                show_shardings=flags.log_device_placement,
+                files=t2t_flags.records(flags),
+            )
+        if flags.export_saved_model and hosts.is_chief():
+            Run(flags.output_dir, mesh=self._mesh).export("saved_model", self._folder.path / "export")
+
+    def _steps(self, after: int = -1) -> Iterator[int | str]:
+        if not self._schedule.watches:
+            return iter(["latest"])
+        if hosts.are_several():
+            raise UserError("a continuous schedule runs on one host")
+        return new_steps(
+            self._folder,
+            after=after,
+            timeout=60 * self._flags.eval_timeout_mins,
+            throttle=self._flags.eval_throttle_seconds,
+        )
+
+    def _config(self, run: Opened) -> Config:
+        """The flags' configuration, which must be of that run."""
+        config = configure(self._flags.problem or run.config.problem, stored=run.config, **self._recipe())
+        fixed = {"problem", "model"}
+        if differences := [
+            told for told in run.config.differences(config) if told.partition("=")[0] in fixed
+        ]:
+            raise UserError(
+                f"{self._folder.path} holds another run, which has {abridged(differences, 2, '; ')}"
+            )
+        return config
+
+    def _changes(self, run: Opened) -> dict[str, Any]:
+        """The hparams in which the flags differ from the run, less those of training."""
+        before, now = run.config.hparams.values(), self._config(run).hparams.values()
+        return {
+            name: value for name, value in now.items() if name not in TRAINING_ONLY and value != before[name]
+        }
+
+    def _evaluate(self) -> None:
+        folder, split, scores = self._folder, self._split, None
+        done = [row["step"] for row in metrics.read(folder.evaluations) if row["split"] == split]
+        for step in self._steps(max(done, default=-1)):
+            try:
+                run = Opened(folder.path, step, self._mesh)
+            except UserError:
+                if isinstance(step, str) or step in Checkpoints(folder.checkpoints).steps():
+                    raise
+                continue  # The trainer has deleted it meanwhile.
+            scores = scores or run.evaluator(
+                split, self._flags.data_dir, self._changes(run), self._flags.eval_steps
+            )
+            row = {"step": run.step, **scores(run.arrays, self._options)}
+            print(json.dumps(row), flush=True)
+            if self._schedule.watches:
+                with contextlib.closing(
+                    MetricsWriter(folder.evaluations, folder.staged("tensorboard/watched"), math.inf)
+                ) as writer:
+                    writer.write(row)
+                stopping = self._config(run).hparams[StoppingHParams]
+                if split == stopping.eval_split:
+                    run.checkpoints.add_score(run.step, stopping.score(row))
+
+    def _decode(self, run: Opened) -> int:
+        flags, chosen = self._flags, self._selection
+        self._config(run)
+        predictor, options = run.predictor(self._options)
+        most = chosen.num_samples if chosen.num_samples > 0 else None
+        results: Iterator[str | UserError]
+        if flags.decode_from_file or flags.decode_interactive:
+            if most or chosen.shards > 1:
+                raise UserError("num_samples and shards are for a problem's own data, and not for a file")
+            results = predictor.lines([flags.decode_from_file] if flags.decode_from_file else [], options)
+        else:
+            part = list(run.problem(flags.data_dir).parts.values())[int(self._options.get("problem_idx", 0))]
+            examples = itertools.islice(part.examples(self._split), chosen.shard_id, most, chosen.shards)
+            results = predictor.decodes(examples, options)
+
+        status, lines, end = 0, [], chosen.delimiter.replace("\\n", "\n").replace("\\t", "\t")
+        for result in results:
+            if isinstance(result, UserError):
+                log.error("%s", result)
+                status = 2
+            elif flags.decode_to_file:
+                lines.append(result + end)
+            else:
+                print(result, end=end, flush=True)
+        if flags.decode_to_file and hosts.is_chief():
+            path = storage.absolute(flags.decode_to_file + f".{run.step}" * self._schedule.watches)
+            storage.write_atomically(storage.make_folder(path.parent) / path.name, "".join(lines))
+            log.info("wrote the decodes of step %d to %s", run.step, path)
+        return status

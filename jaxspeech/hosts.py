@@ -1,0 +1,105 @@
+"""Several hosts: joining them, and making them agree. One host alone takes the same paths."""
+
+import contextlib
+import glob
+import importlib.util
+import json
+import os
+import re
+import sys
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from jaxspeech.errors import UserError
+
+_HEARTBEAT_SECONDS = 30
+
+
+def is_chief() -> bool:
+    """Whether this is the one host that logs and writes."""
+    return jax.process_index() == 0
+
+
+def are_several() -> bool:
+    return jax.distributed.is_initialized() and jax.process_count() > 1
+
+
+def join(address: str, count: int, index: int, timeout: int) -> None:
+    """Joins `count` processes, of which number 0 listens at `address`."""
+    found = re.fullmatch(r"(?:grpc://)?((.+):[0-9]{1,5})", address)
+    if found is None:
+        raise UserError(f"several workers need --master=HOST:PORT, the address of worker 0, not {address!r}")
+    if not 0 <= index < count:
+        raise UserError(f"--worker_id must be from 0 to {count - 1}, not {index}")
+    waited_for = f"the other workers to reach {found[1]}" if index == 0 else f"the coordinator at {found[1]}"
+    _initialize(
+        f"{waited_for}; check --master and the firewall, and that all {count} workers were started",
+        timeout,
+        coordinator_address=found[1],
+        num_processes=count,
+        process_id=index,
+        cluster_detection_method="deactivate",
+        coordinator_bind_address=found[1] if found[2] in ("localhost", "127.0.0.1") else None,
+    )
+
+
+def join_detected(timeout: int) -> None:
+    """Joins the other tasks of a Slurm step, or the other workers of a TPU slice, if this is one."""
+    if jax.distributed.is_initialized():
+        return
+    if int(os.environ.get("SLURM_STEP_NUM_TASKS") or 1) > 1:
+        _initialize("the other Slurm tasks", timeout, cluster_detection_method="slurm")
+    elif _has_tpu():
+        _initialize("the other workers of the slice; run the same command on all of them", timeout)
+
+
+def _has_tpu() -> bool:
+    """JAX's own detection asks the cloud's metadata server, so it runs only where there is a chip."""
+    wanted = "tpu" in (os.environ.get("JAX_PLATFORMS") or "tpu")
+    chips = glob.glob("/dev/accel[0-9]*") + glob.glob("/dev/vfio/[0-9]*")
+    return wanted and bool(chips) and importlib.util.find_spec("libtpu") is not None
+
+
+def _initialize(waited_for: str, timeout: int, **options: Any) -> None:
+    def give_up() -> None:  # JAX's own time limit aborts with a C++ trace.
+        print(f"error: waited {timeout} s in vain for {waited_for}", file=sys.stderr, flush=True)
+        os._exit(2)
+
+    watchdog = threading.Timer(timeout, give_up)
+    watchdog.start()
+    try:
+        jax.distributed.initialize(
+            initialization_timeout=timeout + 30, heartbeat_timeout_seconds=_HEARTBEAT_SECONDS, **options
+        )
+    except (RuntimeError, ValueError) as error:
+        raise UserError(f"cannot join {waited_for} ({error})") from None
+    finally:
+        watchdog.cancel()
+
+
+def gather(value: Any) -> list[Any]:
+    """Every host's `value`, which JSON must be able to hold. It returns once all have called it."""
+    raw = np.frombuffer(json.dumps(value).encode(), np.uint8)
+    if not are_several():
+        return [json.loads(raw.tobytes())]
+    size = int(multihost_utils.process_allgather(np.int32(len(raw))).max())
+    rows = multihost_utils.process_allgather(np.pad(raw, (0, size - len(raw)), constant_values=ord(" ")))
+    return [json.loads(row.tobytes()) for row in rows]
+
+
+@contextlib.contextmanager
+def together() -> Iterator[None]:
+    """Waits for every host to finish the block. If it raised a `UserError` on one, all raise it."""
+    try:
+        yield
+    except UserError as error:
+        gather(str(error))
+        raise
+    for index, message in enumerate(gather(None)):
+        if message is not None:
+            raise UserError(f"on host {index}: {message}")

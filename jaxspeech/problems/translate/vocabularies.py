@@ -1,0 +1,56 @@
+"""Learning a vocabulary from one or more sides of parallel text."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+from etils import epath
+
+from jaxspeech import storage
+from jaxspeech.errors import UserError
+from jaxspeech.hparams import Group, hparam
+from jaxspeech.problems.translate.parallel import Lines
+from jaxspeech.text.reading import normalise
+from jaxspeech.text.sentences import CONTROLS, Codec, Subwords, Words, count_words
+
+_SUBWORD_SAMPLE = 1_000_000
+
+
+@dataclasses.dataclass(frozen=True)
+class VocabularyHParams(Group):
+    """The vocabularies. Each side has its own, from the training text."""
+
+    vocabulary: Literal["words", "subwords"] = hparam(
+        "words", "`subwords` is SentencePiece, and takes raw text."
+    )
+    unk_threshold: int = hparam(50, "With `words`, keep those seen more often than this.", least=0)
+    vocab_size: int = hparam(5000, "With `subwords`, the most on each side.", least=8)
+
+
+class Text(NamedTuple):
+    """One side of some pairs."""
+
+    lines: Lines
+    side: int
+    pairs: np.ndarray
+
+
+def learn(texts: Sequence[Text], hparams: VocabularyHParams, name: str) -> Codec:
+    def sentences(stride: int) -> Iterator[str]:
+        return (line for text in texts for line in text.lines.side(text.side, text.pairs[::stride]))
+
+    if hparams.vocabulary == "words":
+        words = Words.from_counts(count_words(map(normalise, sentences(1))), hparams.unk_threshold)
+        if len(words.tokens) == len(CONTROLS):
+            raise UserError(
+                f"no {name} word occurs more than unk_threshold={hparams.unk_threshold} times; lower it"
+            )
+        return words
+
+    def build(folder: epath.Path) -> None:
+        stride = -(-sum(len(text.pairs) for text in texts) // _SUBWORD_SAMPLE)
+        (folder / "model").write_bytes(Subwords.train(sentences(stride), hparams.vocab_size).to_asset())
+
+    key = [(text.lines.fingerprint, text.side, len(text.pairs)) for text in texts], hparams.vocab_size
+    return Subwords((storage.cached("subwords-v1", key, build) / "model").read_bytes())

@@ -1,0 +1,51 @@
+"""Training batches, read ahead on one thread and grouped for a dispatch."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from jaxspeech.batches import Batch
+from jaxspeech.devices import Devices
+from jaxspeech.problems.base import Problem
+from jaxspeech.training.state import TrainState
+
+
+def prefetch(batches: Any, devices: Devices, ahead: int = 4) -> Iterator[Batch]:
+    """Reads this host's rows of a Grain data set in order, on one thread beside the step."""
+    import grain
+
+    options = grain.ReadOptions(num_threads=1, prefetch_buffer_size=ahead)
+    return iter(batches.map(devices.own_rows).to_iter_dataset(options))
+
+
+class Feed:
+    """`waited` is the seconds that the step has had to wait for it."""
+
+    def __init__(self, problem: Problem, seed: int, devices: Devices, group: int) -> None:
+        self._problem, self._seed, self._devices, self._group = problem, seed, devices, group
+        self._batches: Iterator[Batch] = iter(())
+        self._held: list[Batch] = []
+        self._until = 0
+        self._unsteered = problem.train_batches(seed)  # Here, a mistake in the data still comes first.
+        self.waited = 0.0
+
+    def take(self, state: TrainState, step: int, stop: int) -> list[Batch]:
+        """The batches from `step` on that have one shape and fit one dispatch. Steps must come in order."""
+        if step >= self._until:
+            self._read_from(state, step)
+        start, group = time.perf_counter(), list[Batch]()
+        while len(group) < min(self._group, min(stop, self._until) - step):
+            batch = self._held.pop() if self._held else next(self._batches)
+            if group and any(batch[name].shape != array.shape for name, array in group[0].items()):
+                self._held.append(batch)
+                break
+            group.append(batch)
+        self.waited += time.perf_counter() - start
+        return group
+
+    def _read_from(self, state: TrainState, step: int) -> None:
+        batches, self._until = self._unsteered, len(self._unsteered)
+        if every := self._problem.feedback_every:
+            batches = self._problem.steered_batches(self._seed, self._devices.fetch(state.feedback))
+            self._until = (step // every + 1) * every
+        self._batches = prefetch(batches[step : self._until], self._devices, 2 * self._group + 2)

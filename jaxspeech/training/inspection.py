@@ -1,0 +1,73 @@
+"""Reading a traced or compiled step: its arithmetic, and what its devices send each other."""
+
+import math
+import re
+from typing import Any, NamedTuple
+
+import jax
+import jax.extend.core
+
+from jaxspeech.ops import twins
+from jaxspeech.training.step import Trainer
+
+_KINDS = "all-gather|all-reduce|reduce-scatter|all-to-all|collective-permute"
+_COLLECTIVE = re.compile(rf"= (\(.*?\)|\S+) ({_KINDS})(-start|-done)?\(")
+_ARRAY = re.compile(r"\b(?:pred|[a-z]+(\d+))\[([\d,]*)\]")
+
+
+class Collective(NamedTuple):
+    """`shapes` are those of its results on one device."""
+
+    kind: str
+    shapes: list[tuple[int, ...]]
+    size: int
+
+
+def collectives(hlo: str) -> list[Collective]:
+    """Each in the text of a compiled program. One in a loop is listed once."""
+    found = []
+    for result, kind, phase in _COLLECTIVE.findall(hlo):
+        if phase != "-start":
+            arrays = [
+                (int(bits or 8), tuple(map(int, filter(None, sizes.split(",")))))
+                for bits, sizes in _ARRAY.findall(result)
+            ]
+            found.append(
+                Collective(
+                    kind,
+                    [shape for _, shape in arrays],
+                    sum(bits // 8 * math.prod(shape) for bits, shape in arrays),
+                )
+            )
+    return found
+
+
+def flops(trainer: Trainer) -> int:
+    """Of the products and convolutions in the gradient of a whole batch.
+
+    XLA's own figure counts a loop's body once, which would leave out all scanned layers but one.
+    """
+    state, task = trainer.shapes(), trainer.task
+    with twins.plain():
+        traced = jax.make_jaxpr(task.gradients)(
+            state.variables, state.carry, task.batch_shapes(), key=jax.random.key(0)
+        )
+    return _count(traced.jaxpr)
+
+
+def _count(jaxpr: Any) -> int:
+    total = 0
+    for equation in jaxpr.eqns:
+        kind, options = equation.primitive.name, equation.params
+        if kind == "dot_general":
+            summed = (equation.invars[0].aval.shape[axis] for axis in options["dimension_numbers"][0][0])
+            total += 2 * equation.outvars[0].aval.size * math.prod(summed)
+        elif kind == "conv_general_dilated":
+            kernel = equation.invars[1].aval
+            outputs = kernel.shape[options["dimension_numbers"].rhs_spec[0]]
+            total += 2 * equation.outvars[0].aval.size * kernel.size // outputs
+        else:
+            total += sum(map(_count, jax.extend.core.jaxprs_in_params(options))) * (
+                options["length"] if kind == "scan" else 1
+            )
+    return total

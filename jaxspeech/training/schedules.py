@@ -1,0 +1,88 @@
+"""Learning-rate schedules: this library's own, and the schemes of Tensor2Tensor v1.2.9."""
+
+import dataclasses
+import math
+from typing import Any, Literal
+
+import jax.numpy as jnp
+import optax
+
+from jaxspeech.hparams import Group, hparam
+
+Scheme = Literal[
+    "schedule", "none", "noam", "sqrt", "cosine", "cyclelinear10x", "exp10k", "exp50k", "exp100k", "exp500k"
+]
+_FINAL_DECAYS = {"exp10k": (0.9995, 10_000), "exp50k": (0.99995, 50_000), "exp500k": (0.9999955, 500_000)}
+
+
+@dataclasses.dataclass(frozen=True)
+class ScheduleHParams(Group):
+    """The learning rate."""
+
+    learning_rate: float = hparam(
+        1e-3, "The peak rate. At 0 no variable changes, a batch norm's included.", least=0
+    )
+    schedule: Literal["cosine", "linear", "exponential", "constant"] = hparam(
+        "cosine", "How the rate falls after the warm-up."
+    )
+    warmup_steps: int = hparam(
+        100, "Steps over which the rate rises.", least=0, aliases=("learning_rate_warmup_steps",)
+    )
+    min_lr_ratio: float = hparam(
+        0.0, "Where `cosine` and `linear` end, as a share of the peak.", least=0, most=1
+    )
+    decay_rate: float = hparam(0.99, "What `exponential` multiplies by in `decay_steps`.", above=0)
+    decay_steps: int = hparam(10_000, "See `decay_rate`.", least=1)
+    learning_rate_decay_scheme: Scheme = hparam(
+        "schedule", "Tensor2Tensor's factor of `learning_rate`, in place of `schedule`."
+    )
+    learning_rate_cosine_cycle_steps: int = hparam(250_000, "The period of its `cosine`.", least=1)
+    noam_width: int | None = hparam(None, "The hidden size in its `noam`; by default the model's.", least=1)
+
+    @property
+    def ends_with_run(self) -> bool:
+        """Whether the schedule is stretched over `train_steps`."""
+        if self.learning_rate_decay_scheme == "schedule":
+            return self.schedule in ("cosine", "linear")
+        return self.learning_rate_decay_scheme in _FINAL_DECAYS
+
+
+def make_schedule(hparams: ScheduleHParams, train_steps: int) -> optax.Schedule:
+    """The rate of the update that follows `step` earlier ones."""
+    peak, warmup = hparams.learning_rate, hparams.warmup_steps
+    if hparams.learning_rate_decay_scheme != "schedule":
+        return lambda step: peak * _factor(hparams, train_steps, jnp.asarray(step, jnp.float32))
+    rest = max(train_steps - warmup, 1)
+    decay = {
+        "cosine": optax.cosine_decay_schedule(peak, rest, hparams.min_lr_ratio),
+        "linear": optax.linear_schedule(peak, peak * hparams.min_lr_ratio, rest),
+        "exponential": optax.exponential_decay(peak, hparams.decay_steps, hparams.decay_rate),
+        "constant": optax.constant_schedule(peak),
+    }[hparams.schedule]
+    return (
+        optax.join_schedules([optax.linear_schedule(0, peak, warmup), decay], [warmup]) if warmup else decay
+    )
+
+
+def _factor(hparams: ScheduleHParams, train_steps: int, step: Any) -> Any:
+    scheme, warmup = hparams.learning_rate_decay_scheme, max(hparams.warmup_steps, 1)
+    if scheme == "noam":
+        return (
+            5000
+            * (hparams.noam_width or 1) ** -0.5
+            * jnp.minimum((step + 1) * warmup**-1.5, (step + 1) ** -0.5)
+        )
+    if scheme == "exp100k":
+        return 0.94 ** (step // 100_000)
+    if scheme == "cosine":
+        cycle = hparams.learning_rate_cosine_cycle_steps
+        return 0.5 * (1 + jnp.cos(jnp.pi * (step % cycle) / cycle))
+    if scheme == "cyclelinear10x":
+        return 3 * (1.1 - jnp.abs(step % (2 * warmup) - warmup) / warmup)
+    after: Any = 1.0
+    if scheme == "sqrt":
+        after = 500 / jnp.sqrt(jnp.maximum(step - hparams.warmup_steps, 1))
+    elif scheme in _FINAL_DECAYS:
+        rate, last_steps = _FINAL_DECAYS[scheme]
+        after = jnp.exp(math.log(rate) * jnp.maximum(step - (train_steps - last_steps), 0))
+    return jnp.where(step < hparams.warmup_steps, 0.01 ** (1 - step / warmup), after)

@@ -1,0 +1,63 @@
+"""Which checkpoint is the best, and when to give up on a better one."""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, NamedTuple
+
+from jaxspeech.hparams import Group, hparam
+
+
+@dataclasses.dataclass(frozen=True)
+class StoppingHParams(Group):
+    """The best checkpoint, and early stopping. These may change when a run is resumed."""
+
+    eval_split: Literal["valid", "test", "train"] = hparam(
+        "valid", "What training evaluates on.", may_change=True
+    )
+    best_metric: str = hparam("loss", "The figure that chooses the best checkpoint.", may_change=True)
+    minimize_metric: bool | None = hparam(
+        None, "Whether lower is better; by default it is, but for accuracies, BLEU and chrF.", may_change=True
+    )
+    early_stopping_steps: int | None = hparam(
+        None, "Stop at an evaluation this many steps after the last better one.", least=1, may_change=True
+    )
+    early_stopping_delta: float = hparam(0.0, "What a figure must be better by.", least=0, may_change=True)
+
+    @property
+    def minimizes(self) -> bool:
+        if self.minimize_metric is None:
+            return not self.best_metric.endswith(("accuracy", "bleu", "chrf"))
+        return self.minimize_metric
+
+    def score(self, row: Mapping[str, Any]) -> "Score":
+        sign = 1 if self.minimizes else -1
+        return Score(f"{'+-'[sign < 0]}{row['split']}/{self.best_metric}", sign * row[self.best_metric])
+
+    def reason_to_stop(self, rows: Iterable[Mapping[str, Any]]) -> str | None:
+        """It is read off the run's history, so it survives a resume. A tie is no improvement."""
+        evaluations = [row for row in rows if is_evaluation(row, self.eval_split) and self.best_metric in row]
+        if not (self.early_stopping_steps and evaluations):
+            return None
+        best, lowest = evaluations[0], math.inf
+        for row in evaluations:
+            if self.score(row).value < lowest - self.early_stopping_delta:
+                best, lowest = row, self.score(row).value
+        waited = evaluations[-1]["step"] - best["step"]
+        if waited < self.early_stopping_steps:
+            return None
+        return (
+            f"the {self.eval_split} {self.best_metric} has not improved on {best[self.best_metric]:.5g}, "
+            f"of step {best['step']}, for {waited} steps (early_stopping_steps={self.early_stopping_steps})"
+        )
+
+
+class Score(NamedTuple):
+    """Of two that have one `name`, the one with the lower `value` is better."""
+
+    name: str
+    value: float
+
+
+def is_evaluation(row: Mapping[str, Any], split: str | None = None) -> bool:
+    return "examples" in row and split in (None, row["split"])

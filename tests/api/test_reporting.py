@@ -1,0 +1,40 @@
+import html.parser
+import json
+import pathlib
+import shutil
+
+import jaxspeech
+from tests import tiny
+
+
+class Page(html.parser.HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.text, self.sources = set(), "", []
+        self.feed(path.read_text())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.sources += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_labels_stay_text_and_runs_are_compared_even_without_data(trained, clips, cli, tmp_path):
+    label = "<script>$^$"
+    data = shutil.copytree(clips, tmp_path / "clips")
+    (data / "rise").rename(data / label)
+    for name, changes in {"a": {"data_dir": str(data)}, "<b>": {"data_dir": str(tmp_path / "gone")}}.items():
+        run = shutil.copytree(pathlib.Path(trained("keyword_cnn").path), tmp_path / name)
+        config = json.loads((run / "config.json").read_text()) | changes
+        config["hparams"] |= {"words": [label, "fall"], "learning_rate": len(name)}
+        (run / "config.json").write_text(json.dumps(config))
+        (run / "assets" / "labels.json").write_text(json.dumps([label, "fall", "silence", "unknown"]))
+    runs = [jaxspeech.load(tmp_path / name, mesh=tiny.one_device()) for name in ("a", "<b>")]
+    page = Page(jaxspeech.report(runs))
+    assert "script" not in page.tags
+    for told in (f"{label}/voice", "Examples from <b>", "could not be read", "learning_rate\n1.0\n3.0"):
+        assert told in page.text
+    assert {source.partition(";")[0] for source in page.sources} == {"data:image/png", "data:audio/wav"}
+    assert cli("report", tmp_path / "<b>").out.strip() == str(tmp_path / "<b>" / "report.html")

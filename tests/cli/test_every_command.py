@@ -1,0 +1,208 @@
+"""Every model, through every command and schedule that applies to it."""
+
+import csv
+import json
+import pathlib
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import jaxspeech
+from jaxspeech.cli.main import COMMANDS
+from jaxspeech.cli.schedules import SCHEDULES
+from jaxspeech.recipes.catalogue import MODELS
+from jaxspeech.training.state import flatten
+from tests import tiny
+
+SERVE = pathlib.Path(__file__).parents[2] / "examples" / "serve.py"
+
+
+class Case:
+    """A copy of a finished run, on one device."""
+
+    def __init__(self, name, trained, cli, data_dir, folder):
+        self.name, self.cli, self.data_dir, self.folder = name, cli, data_dir, folder
+        self.original, self.recipe = trained(name), (tiny.RECIPES | tiny.VARIANTS)[name]
+        self.run = shutil.copytree(pathlib.Path(self.original.path), folder / "run")
+        self.valid_losses = tiny.losses(self.original, "valid")
+        self.inputs = {
+            "transformer_xl": [data_dir.with_name("val.en")],
+            "seq2seq": [data_dir / "val.de"],
+        }.get(name) or sorted(data_dir.rglob("*.wav"))[:5]
+
+    def command(self, *arguments):
+        done = self.cli(*arguments)
+        assert done.status == 0, done.err
+        return done.out
+
+    def schedule(self, name, *flags):
+        where = [f"--data_dir={self.data_dir}", f"--output_dir={self.run}", "--worker_gpu=1"]
+        return self.command("train", *self.recipe.flags, *where, f"--schedule={name}", *flags)
+
+    def forget_the_last_steps(self):
+        shutil.rmtree(self.run / "checkpoints" / str(tiny.STEPS))
+
+    def splits(self, after):
+        return [
+            (row["step"], row["split"]) for row in jaxspeech.load(self.run).history() if row["step"] > after
+        ]
+
+
+def rows(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+def training(case):
+    """the schedules test, train, train_eval_and_decode, train_and_evaluate and continuous_train_and_eval"""
+    case.forget_the_last_steps()
+    case.schedule("test")
+    assert case.splits(4) == [(5, "train"), (5, "valid")]
+    case.schedule("train")
+    assert case.splits(5) == [(6, "train"), (7, "train"), (8, "train")]
+    assert tiny.losses(jaxspeech.load(case.run)) == tiny.losses(case.original)
+    assert "--schedule=train\n" in (case.run / "flags.txt").read_text()
+    assert "--schedule=train\n" in (case.run / "flags_t2t.txt").read_text()
+    assert json.loads((case.run / "hparams.json").read_text())["save_every"] == 4
+    assert case.schedule("train_eval_and_decode", "--decode_hparams=num_samples=2")
+    assert SCHEDULES["continuous_train_and_eval"] == SCHEDULES["train_and_evaluate"]
+
+
+def evaluating(case):
+    """the schedules evaluate, evaluate_on_train_data, continuous_eval and continuous_eval_on_train_data"""
+    found = rows(case.schedule("continuous_eval"))
+    assert [row["step"] for row in found] == [4, 8]
+    assert [row["loss"] for row in found] == pytest.approx(case.valid_losses, rel=1e-5)
+    assert not case.schedule("continuous_eval")
+    assert rows(case.schedule("evaluate", "--eval_steps=1"))[0]["split"] == "valid"
+    assert rows(case.schedule("evaluate_on_train_data", "--eval_steps=1"))[0]["split"] == "train"
+    (newest,) = rows(
+        case.schedule("continuous_eval_on_train_data", "--eval_steps=1", "--eval_throttle_seconds=9")
+    )
+    assert (newest["step"], newest["split"]) == (8, "train")
+
+
+def decoding(case):
+    """the schedules decode, continuous_decode, continuous_decode_on_eval_data,
+    continuous_decode_on_train_data and continuous_decode_from_file"""
+    few, newest = "--decode_hparams=num_samples=2", "--eval_throttle_seconds=9"
+    assert case.schedule("decode", few).strip()
+    assert case.schedule("continuous_decode_on_train_data", few, newest).strip()
+    assert SCHEDULES["continuous_decode"] == SCHEDULES["continuous_decode_on_eval_data"]
+    files = [f"--decode_from_file={case.inputs[0]}", f"--decode_to_file={case.folder}/out"]
+    case.schedule("continuous_decode_from_file", newest, *files)
+    expected = (
+        len(case.inputs[0].read_text().splitlines())
+        if len(case.inputs) == 1
+        else 1 + (case.name != "waveforms")
+    )
+    assert len((case.folder / "out.8").read_text().splitlines()) == expected
+
+
+def using(case):
+    """evaluate, predict, generate"""
+    flags = f"--run={case.run}", "--step=8"
+    assert rows(case.command("evaluate", *flags))[0]["loss"] == pytest.approx(case.valid_losses[-1], rel=1e-5)
+    assert len(case.command("predict", *flags, *case.inputs).splitlines()) >= len(case.inputs)
+    done = case.cli("generate", *flags, "--length=3", f"--output={case.folder}/sample.wav")
+    generates = case.name in ("transformer_xl", "waveforms")
+    assert (done.status, (case.folder / "sample.wav").exists()) == (0 if generates else 2, generates)
+
+
+def averaging(case):
+    """average"""
+    case.command("average", f"--run={case.run}", f"--output_dir={case.folder}/mean")
+    first, second, mean = (
+        flatten(jaxspeech.load(*place, step=step).variables)
+        for *place, step in [(case.run, 4), (case.run, 8), (case.folder / "mean", None)]
+    )
+    for name, array in mean.items():
+        np.testing.assert_allclose(array, (np.asarray(first[name]) + np.asarray(second[name])) / 2, atol=1e-6)
+    assert np.isfinite(jaxspeech.load(case.folder / "mean", mesh=tiny.one_device()).evaluate()["loss"])
+
+
+def reporting(case):
+    """report"""
+    page = jaxspeech.report(case.original, case.folder / "page.html").read_text()
+    wanted = {"keyword_cnn": "<audio", "seq2seq": 'alt="Attention"', "transformer_xl": "<pre>"}.get(
+        case.name, "<audio"
+    )
+    assert wanted in page
+    assert "throughput" in page
+    assert "http" not in page.replace("http-equiv", "").partition("base64")[0]
+
+
+def exporting(case, formats=("stablehlo", "onnx")):
+    """export"""
+    for format in formats:
+        case.command("export", f"--run={case.run}", f"--format={format}", f"--output={case.folder / format}")
+        if case.name == "waveforms":
+            assert len(json.loads((case.folder / format / "levels.json").read_text())) == 256
+            continue
+        command = [sys.executable, SERVE, case.folder / format, *case.inputs]
+        served = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines()
+        if case.name == "seq2seq":
+            options = {"beam_size": 1} if format == "onnx" else {}
+            lines = case.inputs[0].read_text().splitlines()
+            assert served == [result.text for result in case.original.predict(lines, decode_hparams=options)]
+        elif case.name == "transformer_xl":
+            (case.folder / "text").mkdir(exist_ok=True)
+            shutil.copy(case.inputs[0], case.folder / "text" / "test.txt")
+            scores = case.original.evaluate("test", data_dir=case.folder / "text", hparams="batch_size=1")
+            assert float(served[0]) == pytest.approx(scores["loss"], rel=1e-4)
+        else:
+            for (label, probability), result in zip(
+                csv.reader(served, delimiter=" "), case.original.predict(case.inputs), strict=True
+            ):
+                assert (label, float(probability)) == (
+                    result.label,
+                    pytest.approx(result.probability, abs=1e-4),
+                )
+
+
+def sweeping(case):
+    """sweep"""
+    flags = [
+        f"--data_dir={case.data_dir}",
+        f"--output_dir={case.folder}/s",
+        "--train_steps=1",
+        "--worker_gpu=1",
+    ]
+    out = case.command(
+        "train", *case.recipe.flags, *flags, "--hparams_range=basic", "--autotune_max_trials=1"
+    )
+    assert "    0  complete" in out
+
+
+CHECKS = [training, evaluating, decoding, using, averaging, reporting, exporting, sweeping]
+TABLE = [(name, check) for name in tiny.RECIPES for check in CHECKS]
+TABLE += [("waveforms", decoding), ("waveforms", exporting), ("segments", exporting)]
+
+
+@pytest.mark.parametrize(("name", "check"), TABLE)
+def test_a_model_through_a_command(name, check, trained, cli, data_dirs, tmp_path):
+    check(Case(name, trained, cli, data_dirs[name], tmp_path))
+
+
+@pytest.mark.tensorflow
+@pytest.mark.parametrize("name", tiny.RECIPES)
+def test_saved_models(name, trained, cli, data_dirs, tmp_path):
+    case = Case(name, trained, cli, data_dirs[name], tmp_path)
+    exporting(case, ["saved_model"])
+    case.schedule("train", "--export_saved_model")
+    assert (case.run / "export" / "saved_model.pb").exists()
+
+
+def test_the_table_leaves_nothing_out():
+    covered = {word.strip(",") for check in CHECKS for word in check.__doc__.split()}
+    elsewhere = {"plan", "import", "download", "list", "demo"}
+    assert {*COMMANDS, *SCHEDULES} - covered == elsewhere
+    built_in = {
+        name
+        for name, entry in MODELS.items()
+        for use in entry.uses.values()
+        if use.module.__module__.startswith("jaxspeech.")
+    }
+    assert built_in == set(tiny.RECIPES)
