@@ -31,6 +31,8 @@ class BatchHParams(Group):
 class LazyBatch(Batch):
     """A batch whose rows are read only when asked for, so that a host need read none but its own.
 
+    It is no pytree, since Grain walks each element's tree. `dict(batch)` is one.
+
     Args:
       load: Gives the rows with these numbers, which rise. A row must not depend on which others are loaded.
     """
@@ -50,9 +52,6 @@ class LazyBatch(Batch):
 
     def __len__(self) -> int:
         return len(self._whole)
-
-
-jax.tree_util.register_pytree_node(LazyBatch, lambda batch: ([dict(batch)], None), lambda _, inner: inner[0])
 
 
 def row_count(batch: Any) -> int:

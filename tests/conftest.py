@@ -10,12 +10,17 @@ import jaxspeech
 from jaxspeech.audio import synthesis
 from jaxspeech.audio.sound import Sound
 from jaxspeech.cli.main import main
+from jaxspeech.devices import cache_compilations
 from jaxspeech.recipes import user_code
 from tests import tiny
 
+# Compiling takes longer than running, here. Settings in the environment reach the tests' subprocesses too.
+os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+if jax.__version_info__ < (0, 11):
+    os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+jax.config.update("jax_disable_most_optimizations", True)
 jax.config.update("jax_num_cpu_devices", 8)
 jax.config.update("jax_default_matmul_precision", "highest")
-jax.config.update("jax_disable_most_optimizations", True)  # Compiling takes longer than running, here.
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -24,10 +29,14 @@ hypothesis.settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def caches(tmp_path_factory):
-    """Keeps the user's cache out of the tests, and compiles each program once."""
-    os.environ["JAXSPEECH_CACHE"] = str(tmp_path_factory.mktemp("cache"))
-    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
+    """Keeps the user's cache out of the tests, and has all their processes compile each program once."""
+    base = tmp_path_factory.getbasetemp()
+    os.environ["JAXSPEECH_CACHE"] = str(
+        (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache"
+    )
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    cache_compilations()
 
 
 @pytest.fixture(scope="session")

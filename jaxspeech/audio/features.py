@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from typing import TYPE_CHECKING, Literal
 
 import jax
@@ -13,6 +14,7 @@ from jaxspeech.errors import UserError
 from jaxspeech.hparams import Group, hparam
 from jaxspeech.ops import twins
 from jaxspeech.ops.frames import frames, hann
+from jaxspeech.ops.per_device import over_rows
 from jaxspeech.ops.phase import arctan2
 
 if TYPE_CHECKING:
@@ -79,7 +81,8 @@ def stft(
     if twins.is_plain():  # Few runtimes have an FFT, and all have products.
         basis = np.fft.rfft(np.eye(length), hparams.fft_length).astype(np.complex64)
         return x @ basis.real, x @ basis.imag
-    spectrum = xp.fft.rfft(x, hparams.fft_length)
+    transform = functools.partial(xp.fft.rfft, n=hparams.fft_length)
+    spectrum = (transform if xp is np else over_rows(transform))(x)  # XLA would gather an FFT's batch.
     return spectrum.real, spectrum.imag
 
 

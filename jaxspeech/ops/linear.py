@@ -1,13 +1,18 @@
-"""A matrix product over the last axis, always as a two-dimensional one."""
+"""A matrix product over the last axis; on one device, as a two-dimensional one."""
 
 import flax.linen as nn
 import jax
 
+from jaxspeech.ops.per_device import DATA_AXIS, axis_size
+
 
 def linear(x: jax.Array, kernel: jax.Array, bias: jax.Array | None = None) -> jax.Array:
     """`x @ kernel + bias`. XLA's CPU backend is slower at products with more axes."""
-    y = x.reshape(-1, x.shape[-1]) @ kernel
-    return (y if bias is None else y + bias[None]).reshape(*x.shape[:-1], kernel.shape[-1])
+    # Merging a sharded axis with one before it, such as time, would gather the batch.
+    y = (x.reshape(-1, x.shape[-1]) if axis_size(DATA_AXIS) == 1 else x) @ kernel
+    return (y if bias is None else y + jax.lax.broadcast(bias, y.shape[:-1])).reshape(
+        *x.shape[:-1], kernel.shape[-1]
+    )
 
 
 class Linear(nn.Module):

@@ -26,7 +26,11 @@ def axis_size(name: str) -> int:
 
 def by_rows(x: jax.Array) -> jax.Array:
     """Keeps `x` split by its rows, so that the compiler gathers sharded weights and never the batch."""
-    return x if axis_size(DATA_AXIS) == 1 else jax.lax.with_sharding_constraint(x, PartitionSpec(DATA_AXIS))
+    if axis_size(DATA_AXIS) == 1:
+        return x
+    return jax.lax.with_sharding_constraint(
+        x, PartitionSpec(DATA_AXIS, *[None] * (x.ndim - 2), PartitionSpec.UNCONSTRAINED)
+    )
 
 
 def over_rows(function: Callable[..., Any], *, shared: int = 0, total: Any = False) -> Callable[..., Any]:

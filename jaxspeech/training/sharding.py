@@ -80,6 +80,12 @@ def of(tree: Any, mesh: Mesh, *, fully_sharded: bool) -> Any:
     return jax.tree.map_with_path(place, tree)
 
 
+def in_use(variables: Any, mesh: Mesh) -> Any:
+    """Fully sharded variables during a step. Stacked layers are gathered one by one, and the rest at once."""
+    stored, whole = (of(variables, mesh, fully_sharded=sharded) for sharded in (True, False))
+    return jax.tree.map_with_path(lambda path, a, b: a if is_stacked(path) else b, stored, whole)
+
+
 def table(tree: Any) -> str:
     """Each array's shape, and its part on one device."""
     rows = [

@@ -47,6 +47,7 @@ class Trainer:
         self.devices = devices = Devices(devices.mesh, parts=accumulate)
         self._optimizer, self._rows, self._seed = optimizer, rows, seed
         self._accumulate, self._ema_decay, self._frozen = accumulate, ema_decay, frozen
+        self._fully_sharded = fully_sharded
         self._shapes = jax.eval_shape(lambda: self._init(rows))
         self.shardings = dataclasses.replace(
             sharding.of(self._shapes, devices.mesh, fully_sharded=fully_sharded),
@@ -131,11 +132,17 @@ class Trainer:
             feedback=self.task.initial_feedback(),
         )
 
+    def _gathered(self, variables: Any) -> Any:
+        if not self._fully_sharded:
+            return variables
+        return jax.lax.with_sharding_constraint(variables, sharding.in_use(variables, self.devices.mesh))
+
     def _one_step(self, state: TrainState, batch: Batch) -> tuple[TrainState, Sums]:
         key = jax.random.fold_in(self._key(1), state.step)
         gradients, norms, outcome = accumulated_gradients(
-            self.task, self._accumulate, state.variables, state.carry, batch, key=key
+            self.task, self._accumulate, self._gathered(state.variables), state.carry, batch, key=key
         )
+        gradients = self._gathered(gradients)  # Or a table's gradient is made by gathering the batch.
         params, average = state.variables["params"], state.average
         with jax.named_scope("optimizer"):
             updates, optimizer = self._optimizer.update(gradients, state.optimizer, params, **norms)

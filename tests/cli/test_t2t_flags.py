@@ -54,6 +54,7 @@ def test_a_run_that_cannot_learn_stops_early_and_stays_stopped(model, cli, data_
         "--hp_learning_rate",
         "0.0",
     ]
+    flags[1] = flags[1].replace(",eval_every=4", "")
     flags += [
         "--train_steps=500",
         "--local_eval_frequency=5",

@@ -109,8 +109,8 @@ def test_a_problems_vector_in_training_is_the_one_that_prediction_folds_in(numbe
     batch = dict(own.problem().train_batches(0)[0])
     loss = jax.jit(lambda variables, batch: own.task.loss(variables, None, batch, key=None)[0])
     plain = {name: array for name, array in batch.items() if name != "problem"}
-    folded = [loss(own.task.for_problem(run.variables, index), plain) for index in (0, 1)]
-    assert loss(run.variables, batch) == pytest.approx(folded[batch["problem"][0]], rel=1e-6)
+    folded = [float(loss(own.task.for_problem(run.variables, index), plain)) for index in (0, 1)]
+    assert float(loss(run.variables, batch)) == pytest.approx(folded[batch["problem"][0]], rel=1e-6)
     assert folded[0] != folded[1]
     with pytest.raises(UserError, match="1 for translate_rev"):
         run.predict("one", decode_hparams="problem_idx=2")

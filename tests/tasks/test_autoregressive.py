@@ -21,7 +21,7 @@ def test_it_feeds_back_the_likeliest_tokens(model, fed, trained):
         return bound.log_probs(bound(tokens, memory)[0]).argmax(-1)
 
     def loss(task, batch):
-        return jax.jit(lambda batch: task.loss(run.variables, memory, batch, key=None)[0])(batch)
+        return float(jax.jit(lambda batch: task.loss(run.variables, memory, batch, key=None)[0])(batch))
 
     own = batch[fed].copy()
     for place in range(own.shape[1] - 1):

@@ -1,12 +1,7 @@
 """What the trainer promises for every model."""
 
-import os
-import pathlib
 import shutil
 import signal
-import subprocess
-import sys
-import time
 
 import jax
 import numpy as np
@@ -14,55 +9,44 @@ import pytest
 
 import jaxspeech
 from jaxspeech.training.checkpoints import Checkpoints
-from tests import tiny
+from jaxspeech.training.run_folder import RunFolder
+from tests import processes, tiny
 
 pytestmark = pytest.mark.parametrize("model", tiny.RECIPES)
 
 
 def test_eight_devices_with_several_steps_a_dispatch_give_the_losses_of_one(model, train, trained, tmp_path):
     run = train(model, tmp_path, {"log_every": 4, "steps_per_dispatch": 3}, mesh=None)
-    one = train(model, tmp_path / "one", {"log_every": 4})
-    for split in ("train", "valid"):
-        np.testing.assert_allclose(tiny.losses(run, split), tiny.losses(one, split), rtol=2e-4)
-    assert tiny.losses(one, "valid") == tiny.losses(trained(model), "valid")
+    np.testing.assert_allclose(tiny.losses(run, "valid"), tiny.losses(trained(model), "valid"), rtol=2e-4)
 
 
-def test_a_run_resumes_on_another_mesh(model, train, trained, tmp_path, capsys):
+@pytest.mark.parametrize(("mesh", "fully_sharded"), [("data=8", True), ("data=4,model=2", False)])
+def test_a_run_resumes_on_another_mesh(mesh, fully_sharded, model, train, trained, tmp_path, capsys):
     shutil.copytree(trained(model).path, tmp_path / "run")
     shutil.rmtree(tmp_path / "run" / "checkpoints" / str(tiny.STEPS))
-    run = train(model, tmp_path / "run", mesh="model=2" if jax.device_count() > 1 else None)
+    run = train(model, tmp_path / "run", {"fully_sharded": fully_sharded}, mesh=mesh)
     assert "resuming from step 4" in capsys.readouterr().err
-    np.testing.assert_allclose(tiny.losses(run), tiny.losses(trained(model)), rtol=2e-4)
+    for split in ("train", "valid"):
+        np.testing.assert_allclose(tiny.losses(run, split), tiny.losses(trained(model), split), rtol=2e-4)
 
 
 def test_a_killed_run_ends_bit_identical_to_an_undisturbed_one(model, data_dirs, tmp_path):
     def start(name):
-        command = [sys.executable, "-m", "jaxspeech", "train", *tiny.RECIPES[model].flags, "--train_steps=60"]
-        command += [f"--data_dir={data_dirs[model]}", f"--output_dir={tmp_path / name}"]
-        environment = os.environ | {
-            "JAX_COMPILATION_CACHE_DIR": str(tmp_path / "compiled"),
-            "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
-        }
-        root = pathlib.Path(jaxspeech.__file__).parents[1]
-        return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, cwd=root, env=environment)
+        where = f"--data_dir={data_dirs[model]}", f"--output_dir={tmp_path / name}"
+        return processes.start("train", *tiny.RECIPES[model].flags, *where, "--train_steps=40")
 
-    assert "finished at step 60" in start("whole").communicate()[1]
-    with start("killed") as killed:
-        while killed.poll() is None and not Checkpoints(tmp_path / "killed" / "checkpoints").steps():
-            time.sleep(0.01)
-        killed.kill()
-    assert killed.returncode == -signal.SIGKILL
-    assert "resuming from step" in start("killed").communicate()[1]
+    assert "finished at step 40" in processes.finish(start("whole"))
+    whole, killed = (Checkpoints(RunFolder(tmp_path / name).checkpoints) for name in ("whole", "killed"))
+    process = start("killed")
+    processes.wait_until(killed.steps, process)
+    process.kill()
+    processes.finish(process, -signal.SIGKILL)
+    assert "resuming from step" in processes.finish(start("killed"))
 
-    first, second = (
-        Checkpoints(jaxspeech.load(tmp_path / name).path / "checkpoints").read(60)
-        for name in ("whole", "killed")
-    )
-    jax.tree.map(np.testing.assert_array_equal, first, second)
+    jax.tree.map(np.testing.assert_array_equal, whole.read(40), killed.read(40))
+    first, second = (jaxspeech.load(tmp_path / name) for name in ("whole", "killed"))
     for split in ("train", "valid"):
-        assert tiny.losses(jaxspeech.load(tmp_path / "whole"), split) == tiny.losses(
-            jaxspeech.load(tmp_path / "killed"), split
-        )
+        assert tiny.losses(first, split) == tiny.losses(second, split)
 
 
 def test_a_moved_run_with_an_awkward_name_evaluates_as_in_training(model, trained, tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 import json
 import pathlib
 import shutil
+import signal
 
 import pytest
 
@@ -94,3 +95,20 @@ def test_a_newer_format_is_refused(folder):
 
 def test_another_seed_gives_other_losses(train, trained, tmp_path):
     assert tiny.losses(train(MODEL, tmp_path, random_seed=1))[0] != tiny.losses(trained(MODEL))[0]
+
+
+@pytest.mark.parametrize(
+    ("number", "raised"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)]
+)
+def test_a_signal_saves_and_the_same_call_carries_on_exactly(number, raised, train, trained, tmp_path):
+    handler = signal.getsignal(number)
+    with pytest.raises(raised):
+        train(MODEL, tmp_path, on_metrics=lambda row: row["step"] == 2 and signal.raise_signal(number))
+    assert signal.getsignal(number) == handler
+    assert Checkpoints(RunFolder(tmp_path).checkpoints).steps() == [3]
+    assert tiny.losses(train(MODEL, tmp_path)) == tiny.losses(trained(MODEL))
+
+
+def test_a_mesh_that_does_not_divide_the_heads_is_refused(train, tmp_path):
+    with pytest.raises(UserError, match="model=4, which does not divide n_head=2"):
+        train("transformer_xl", tmp_path, mesh="model=4")

@@ -73,7 +73,10 @@ def test_a_part_with_no_real_rows_leaves_batch_norm_finite(clips):
 def test_a_sharded_step_gathers_weights_and_never_rows(model):
     """44 rows, 11 on each device, is a size that nothing else has."""
     config = configured(
-        model, batch_size=44, fully_sharded=True, **({"max_length": 6} if model == "seq2seq" else {})
+        model,
+        batch_size=44,
+        fully_sharded=True,
+        **({"seq2seq": {"max_length": 6}, "transformer_xl": {"tgt_len": 5}}.get(model, {})),
     )
     trainer = config.make_trainer(config.stand_in_assets(), Devices(first_devices(8, model=2)))
     found = inspection.collectives(trainer.trace().lower().compile().as_text())

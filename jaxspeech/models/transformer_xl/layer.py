@@ -16,6 +16,7 @@ from jaxspeech.models.transformer_xl.memory import Cache
 from jaxspeech.ops.attention import Operands, attend, relative_attention
 from jaxspeech.ops.dropout import Dropout
 from jaxspeech.ops.linear import Linear
+from jaxspeech.ops.per_device import by_rows
 
 if TYPE_CHECKING:
     from jaxtyping import Array, Bool, Float, Int
@@ -31,6 +32,11 @@ def sinusoid(distances: Int[np.ndarray, "S"], hparams: StackHParams) -> Float[Ar
     return jnp.asarray(np.concatenate([np.sin(angles), np.cos(angles)], axis=-1), jnp.float32)
 
 
+class Dense(Linear):
+    def __call__(self, x: Float[Array, "B T D"]) -> Float[Array, "B T E"]:
+        return by_rows(super().__call__(by_rows(x)))
+
+
 class Attention(nn.Module):
     """A query scores a key as (q + u) . k + (q + v) . r(distance). `biases` holds u and v."""
 
@@ -38,11 +44,10 @@ class Attention(nn.Module):
 
     def setup(self) -> None:
         hparams = self.hparams
-        dense = functools.partial(Linear, kernel_init=hparams.initializer(), use_bias=False)
-        self.query, self.key, self.value, self.position = (
-            dense(hparams.n_head * hparams.d_head) for _ in range(4)
-        )
-        self.output = dense(hparams.d_model)
+        width, init = hparams.n_head * hparams.d_head, hparams.initializer()
+        self.query, self.key, self.value = (Dense(width, init, use_bias=False) for _ in range(3))
+        self.position = Linear(width, init, use_bias=False)
+        self.output = Dense(hparams.d_model, init, use_bias=False)
 
     def __call__(
         self,
@@ -113,7 +118,7 @@ class Layer(nn.Module):
         self.attention, self.drop = Attention(hparams), Dropout(hparams.dropout)
         self.attention_norm, self.feed_forward_norm = LayerNorm(), LayerNorm()
         self.inner, self.outer = (
-            Linear(width, hparams.initializer()) for width in (hparams.d_inner, hparams.d_model)
+            Dense(width, hparams.initializer()) for width in (hparams.d_inner, hparams.d_model)
         )
 
     def __call__(self, h: Float[Array, "B T D"], *context: Array, train: bool = False) -> tuple[Array, Array]:

@@ -1,0 +1,53 @@
+"""What needs neither gcloud nor libtpu. `tests/cloud` has the rest."""
+
+import shlex
+import subprocess
+
+import pytest
+
+from jaxspeech import UserError, slices
+from jaxspeech.training import inspection
+from tests.processes import ROOT
+
+
+def dry_run(*arguments):
+    command = [
+        ROOT / "launch" / "gcp_tpu.sh",
+        "all",
+        "--name=a",
+        "--zone=z",
+        "--type=v5e-8",
+        "--dry-run",
+        *arguments,
+    ]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def test_a_dry_run_prints_every_command_with_its_arguments_intact():
+    job = ["train", "--output_dir=gs://mine/a b", """--hparams=words=[it's,"$x"]"""]
+    words = shlex.split(dry_run("--spot", "--", *job).stdout)
+    assert [word for word in words if word in ("create", "scp", "delete")] == ["create", "scp", "delete"]
+    (remote,) = (shlex.split(word) for word in words if "setsid" in word)
+    assert shlex.split(remote[remote.index("-c") + 1].rpartition(";")[0])[-3:] == job
+
+
+def test_a_run_that_would_be_deleted_with_its_slice_is_refused():
+    done = dry_run("--", "train", "--output_dir=run")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "gs://" in done.stderr
+
+
+def test_slices_are_named_as_gcloud_names_them():
+    shapes = [
+        slices.named(name).shape for name in ("v5litepod-16", "v5e-16", "v5e:4x4", "v6e-8", "v4-8", "v5p-128")
+    ]
+    assert shapes == ["4x4", "4x4", "4x4", "2x4", "2x2x1", "4x4x4"]
+    with pytest.raises(UserError, match="v5litepod-4, v5litepod-8"):
+        slices.named("v5e-7")
+
+
+def test_collectives_are_read_from_the_text_of_a_program():
+    text = """%a = (f32[2,3]{1,0:T(8,128)}, bf16[]) all-reduce(%x, %y)
+    %b = (s8[1], s8[4]) all-gather-start(%x)
+    %c = s8[4]{0} all-gather-done(%b)"""
+    assert inspection.collectives(text) == [("all-reduce", [(2, 3), ()], 26), ("all-gather", [(4,)], 4)]
