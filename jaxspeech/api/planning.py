@@ -97,7 +97,7 @@ class Planner:
             fits=memory <= plan.capacity,
             memory=memory,
             arguments=sizes.argument_size_in_bytes,
-            collectives=dict(sent),
+            collectives={kind: dict(own) for kind, own in sent.items()},
         )
 
     def remedy(self, config: Config, failed: Plan) -> tuple[str, Plan] | None:
