@@ -10,7 +10,7 @@ class _CurrentStderr(logging.Handler):
     """Looks `sys.stderr` up for each line, since notebooks and progress bars replace it."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
         print(prefix + record.getMessage(), file=sys.stderr, flush=True)
 
 

@@ -1,5 +1,6 @@
 """The `(data, model)` mesh, and putting batches and functions on it."""
 
+import contextlib
 import functools
 import math
 import re
@@ -26,9 +27,10 @@ MeshLike = str | Mesh | None
 def _make_mesh(devices: Sequence[Any], model: int) -> Mesh:
     automatic = (jax.sharding.AxisType.Auto,) * 2
     shape = (len(devices) // model, model)
-    if devices[0].platform != "tpu":
-        return Mesh(np.reshape(devices, shape), AXES, axis_types=automatic)
-    placed = mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
+    placed = np.reshape(devices, shape)
+    if devices[0].platform == "tpu":
+        with contextlib.suppress(AssertionError, NotImplementedError, ValueError):  # Chips that form no box.
+            placed = mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
     return Mesh(placed, AXES, axis_types=automatic)
 
 

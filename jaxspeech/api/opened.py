@@ -54,8 +54,11 @@ class Opened:
     def variables(self) -> Variables:
         return self._placed(self.arrays, self.task)
 
+    def on_host(self) -> Variables:
+        return _as_tree(self.arrays, self.task)
+
     def _placed(self, arrays: Arrays, task: Task) -> Variables:
-        variables = state.unflatten(arrays, jax.eval_shape(task.init, jax.random.key(0)))
+        variables = _as_tree(arrays, task)
         fully_sharded = self.config.hparams[ShardingHParams].fully_sharded
         return jax.tree.map(
             put, variables, sharding.of(variables, self.devices.mesh, fully_sharded=fully_sharded)
@@ -108,6 +111,10 @@ class Opened:
         return lambda arrays, options: (
             described | evaluator(self._placed(arrays, task), decode=True, options=options)
         )
+
+
+def _as_tree(arrays: Arrays, task: Task) -> Variables:
+    return state.unflatten(arrays, jax.eval_shape(task.init, jax.random.key(0)))
 
 
 def write_run(folder: RunFolder, config: Config, assets: Assets, arrays: Arrays) -> None:

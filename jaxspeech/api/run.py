@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 from etils import epath
 
 from jaxspeech import console, storage
@@ -114,7 +113,7 @@ class Run:
         from jaxspeech.interop.export import write
 
         own, config = self._opened, self._opened.config
-        variables = jax.device_get(own.task.for_problem(own.variables, own.check_problem_idx(problem_idx)))
+        variables = own.task.for_problem(own.on_host(), own.check_problem_idx(problem_idx))
         about = {"model": config.model, "problem": list(config.members())[problem_idx], "step": self.step}
         return write(own.task.serving(variables), format, storage.absolute(output), about)
 

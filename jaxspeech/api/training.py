@@ -8,8 +8,6 @@ from collections.abc import Callable, Mapping
 from contextlib import closing
 from typing import Any
 
-import jax
-
 from jaxspeech import console, hosts, storage
 from jaxspeech.api.opened import Arrays, Opened
 from jaxspeech.api.run import Run, as_run, opened
@@ -22,6 +20,7 @@ from jaxspeech.recipes.configuring import configure
 from jaxspeech.storage import PathLike
 from jaxspeech.training import sharding
 from jaxspeech.training.checkpoint_writer import CheckpointWriter
+from jaxspeech.training.checkpoints import Checkpoints
 from jaxspeech.training.evaluation import Evaluator
 from jaxspeech.training.feed import Feed
 from jaxspeech.training.loop import Cadence, Loop, LoopHParams
@@ -106,7 +105,10 @@ class Training:
         self.folder = folder = RunFolder(output_dir)
         with hosts.together():
             self._stored = stored = Config.from_json(folder.read_config()) if folder.holds_run() else None
-            warm = opened(as_run(warm_start_from)) if warm_start_from and not stored else None
+            has_begun = stored and Checkpoints(folder.checkpoints).steps()
+            if warm_start_from and has_begun:
+                log.info("the run has checkpoints of its own, so it needs no warm start")
+            warm = opened(as_run(warm_start_from)) if warm_start_from and not has_begun else None
             config = configure(problem, stored=stored, warm=warm.config if warm else None, **options)
             devices = Devices(mesh)
             sharding.check(devices.mesh, config.hparams.values())
@@ -220,8 +222,7 @@ class Training:
     def _adopt(self, warm: Opened) -> Arrays:
         """A first state that has another run's weights, and a fresh optimiser."""
         fresh = dataclasses.replace(self.trainer.devices.fetch(self.trainer.init()), carry=None, average=None)
-        source = unflatten(warm.arrays, jax.eval_shape(warm.task.init, jax.random.key(0)))
-        adopted = self.config.make_task(self._data.assets).adopt(fresh.variables, source, warm.assets)
+        adopted = self.config.make_task(self._data.assets).adopt(fresh.variables, warm.on_host(), warm.assets)
         try:
             variables = unflatten(flatten(adopted), fresh.variables)
         except UserError as error:

@@ -59,7 +59,7 @@ SCHEDULES = {
     "continuous_decode_on_train_data": Schedule(decodes=True, watches=True, split="train"),
     "continuous_decode_from_file": Schedule(decodes=True, watches=True),
 }
-_FOR_TRAINING = ("dbgprofile", "log_device_placement", "export_saved_model")
+FOR_TRAINING = ("dbgprofile", "log_device_placement", "export_saved_model")
 _FOR_DECODING = ("decode_from_file", "decode_to_file", "decode_interactive")
 
 
@@ -70,7 +70,7 @@ def choose(flags: FlagValues) -> Schedule:
     if flags.schedule not in SCHEDULES:
         raise unknown_name("schedule", flags.schedule, SCHEDULES)
     schedule = SCHEDULES[flags.schedule]
-    unused = _FOR_TRAINING * (not schedule.trains) + _FOR_DECODING * (not schedule.decodes)
+    unused = FOR_TRAINING * (not schedule.trains) + _FOR_DECODING * (not schedule.decodes)
     for name in unused + ("decode_hparams",) * (schedule.trains and not schedule.decodes):
         if flags[name].value:
             raise UserError(f"--{name} has no effect under --schedule={flags.schedule}")
@@ -214,7 +214,8 @@ class Job:
 
     def _decode(self, run: Opened) -> int:
         flags, chosen = self._flags, self._selection
-        self._config(run)
+        if changes := self._changes(run):
+            raise UserError(f"decoding cannot change the run's {abridged(changes)}; see --decode_hparams")
         predictor, options = run.predictor(self._options)
         most = chosen.num_samples if chosen.num_samples > 0 else None
         results: Iterator[str | UserError]

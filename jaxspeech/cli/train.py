@@ -37,8 +37,11 @@ def action(flags: FlagValues, paths: list[str]) -> int | None:
     if flags.generate_data:
         _fetch(flags)
     if flags.hparams_range:
-        if flags.schedule != "train_and_evaluate" or flags.warm_start_from or flags.export_saved_model:
-            raise UserError("--hparams_range goes with no other schedule, warm start or export")
+        for name in ("warm_start_from", "tfdbg", *schedules.FOR_TRAINING):
+            if flags[name].value:
+                raise UserError(f"--{name} cannot go with --hparams_range")
+        if schedule != schedules.SCHEDULES["train_and_evaluate"] or flags.schedule == "test":
+            raise UserError(f"--schedule={flags.schedule} cannot go with --hparams_range")
         return sweep.search(flags, t2t_flags.hparams(flags, dict(as_mapping(flags.hparams))), mesh)
     for name in sweep.SEARCH_FLAGS:
         if flags[name].present:

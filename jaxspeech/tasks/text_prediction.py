@@ -105,8 +105,7 @@ class TextPredictor(Predictor):
             print(text, end="")
 
     def decodes(self, examples: Iterable[Example], options: Overrides) -> Iterator[str]:
-        """Text has no inputs, so these are samples from nothing."""
-        return iter(self.generate("", None, options))
+        return iter(self.generate([example.input for example in examples], None, options))
 
     def _batch_size(self, options: Overrides) -> int:
         return decode_options(ScoreOptions(self._runner.rows), options).batch_size

@@ -11,6 +11,7 @@ from jaxspeech.devices import Devices
 from jaxspeech.hparams import Overrides
 from jaxspeech.problems.base import Problem
 from jaxspeech.tasks.base import Sums, Task, Variables
+from jaxspeech.training import sharding
 from jaxspeech.training.feed import prefetch
 
 
@@ -67,7 +68,7 @@ class Evaluator:
         return {"examples": int(totals["examples"]), **self._task.summarise(totals)}
 
     def _forward(self, variables: Variables, carry: Any, batch: Batch) -> tuple[Any, Sums]:
-        _, outcome = self._task.loss(variables, carry, batch, key=None)
+        _, outcome = self._task.loss(sharding.gathered(variables, self._devices.mesh), carry, batch, key=None)
         return outcome.carry, outcome.sums
 
 

@@ -80,10 +80,13 @@ def of(tree: Any, mesh: Mesh, *, fully_sharded: bool) -> Any:
     return jax.tree.map_with_path(place, tree)
 
 
-def in_use(variables: Any, mesh: Mesh) -> Any:
-    """Fully sharded variables during a step. Stacked layers are gathered one by one, and the rest at once."""
-    stored, whole = (of(variables, mesh, fully_sharded=sharded) for sharded in (True, False))
-    return jax.tree.map_with_path(lambda path, a, b: a if is_stacked(path) else b, stored, whole)
+def gathered(tree: Any, mesh: Mesh) -> Any:
+    """Undoes full sharding for one step, but for stacked layers, which are gathered one by one."""
+    return jax.tree.map_with_path(
+        lambda path, x, place: x if is_stacked(path) else jax.lax.with_sharding_constraint(x, place),
+        tree,
+        of(tree, mesh, fully_sharded=False),
+    )
 
 
 def table(tree: Any) -> str:

@@ -133,9 +133,7 @@ class Trainer:
         )
 
     def _gathered(self, variables: Any) -> Any:
-        if not self._fully_sharded:
-            return variables
-        return jax.lax.with_sharding_constraint(variables, sharding.in_use(variables, self.devices.mesh))
+        return sharding.gathered(variables, self.devices.mesh) if self._fully_sharded else variables
 
     def _one_step(self, state: TrainState, batch: Batch) -> tuple[TrainState, Sums]:
         key = jax.random.fold_in(self._key(1), state.step)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -15,7 +15,7 @@ from jaxspeech.batches import Assets, Batch, BatchHParams, Split
 from jaxspeech.errors import MissingDataError, UserError, abridged
 from jaxspeech.hparams import Group, HParams, hparam
 from jaxspeech.problems import order, tfds
-from jaxspeech.problems.base import Problem, batch_source, no_batches
+from jaxspeech.problems.base import Example, Problem, batch_source, no_batches
 from jaxspeech.problems.text import corpora, streams
 from jaxspeech.problems.text.segments import Rows, SegmentHParams, one_pass
 from jaxspeech.text.reading import read_lines
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 PICKLE = "cache.pkl"
+_PROMPTS, _PROMPT_TOKENS = 8, 16
 _OWN_TEXT = ("words", "chars")
 
 
@@ -201,3 +202,12 @@ class Text(Problem):
             segments.tgt_len,
         )
         return batch_source(rows.segment, len(rows))
+
+    def examples(self, split: Split) -> Iterator[Example]:
+        """Prompts, from evenly spaced places."""
+        stream, (tokeniser, _) = self._streams.splits.get(split, np.zeros(0, int)), from_assets(self.assets)
+        for start in range(0, len(stream), len(stream) // _PROMPTS + 1):
+            tokens = (self._streams.tokens[number] for number in stream[start : start + _PROMPT_TOKENS])
+            yield Example(
+                f"token {start}", tokeniser.join([t for t in tokens if t in self.vocabulary.ids]), ""
+            )
