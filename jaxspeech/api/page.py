@@ -12,6 +12,7 @@ h2 { border-bottom: 1px solid #ccd3dd; margin-top: 2em; }
 table { border-collapse: collapse; margin: .6em 0; }
 th, td { text-align: left; vertical-align: top; padding: .2em 1.4em .2em 0; border-bottom: 1px solid #e8ebf0;
          overflow-wrap: anywhere; }
+td:first-child { white-space: nowrap; }
 img, audio { max-width: 100%; }
 pre { white-space: pre-wrap; overflow-wrap: anywhere; background: #f4f6f9; padding: .8em; }
 section { display: flex; flex-wrap: wrap; gap: 1.5em; }
