@@ -1,6 +1,7 @@
 """`launch/gcp_tpu.sh`, through the real gcloud. What it sends to a worker is really run."""
 
 import os
+import re
 import subprocess
 
 import pytest
@@ -77,9 +78,10 @@ def test_each_command_on_a_queued_slice(cloud):
 def test_a_failure_still_deletes_the_slice(cloud, tmp_path):
     (tmp_path / "constraints.txt").write_text("uv==0")
     job = ["train", "--output_dir=gs://mine/run"]
-    assert "the job failed" in finish(
+    output = finish(
         launch(cloud, "all", "--type=v4-8", "--", *job, PIP_CONSTRAINT=str(tmp_path / "constraints.txt")), 1
     )
+    assert re.search(r"ERROR: .*\buv\b", output), output
     assert cloud.events == ["create", "delete"]
 
 
