@@ -103,7 +103,7 @@ class Planner:
     def remedy(self, config: Config, failed: Plan) -> tuple[str, Plan] | None:
         """The first flags that are found to fit, and their plan. They leave the batch as it is."""
         for mesh, changes in self._candidates(config, failed):
-            flags = f"--mesh={mesh} --hparams={','.join(f'{name}={spell(x)}' for name, x in changes.items())}"
+            flags = " ".join([f"--mesh={mesh}", *(f"--hp_{name}={spell(x)}" for name, x in changes.items())])
             log.info("trying %s", flags)
             if (
                 plan := self.compile(

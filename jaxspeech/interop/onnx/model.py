@@ -62,11 +62,8 @@ def _walk(graph: Graph, closed: Any, inputs: Sequence[str]) -> list[str]:
         values[variable] = graph.constant(constant, variable.aval.dtype)
 
     def read(atom: Any) -> str:
-        return (
-            graph.constant(atom.val, atom.aval.dtype)
-            if isinstance(atom, jax.extend.core.Literal)
-            else values[atom]
-        )
+        dtype = atom.aval.dtype
+        return graph.constant(atom.val, dtype) if isinstance(atom, jax.extend.core.Literal) else values[atom]
 
     for equation in jaxpr.eqns:
         kind, arguments = equation.primitive.name, list(map(read, equation.invars))

@@ -61,7 +61,8 @@ def audio_root(data_dir: epath.Path) -> epath.Path:
 
 def _load_folders(data_dir: epath.Path, sample_rate: int, labelled: bool) -> Corpus:
     root = audio_root(data_dir)
-    paths = {normalise(name): os.path.join(root, name) for name in files.find_names(root)}
+    prefix = os.path.join(root, "")
+    paths = {normalise(name): prefix + name for name in files.find_names(root)}
     recordings = _describe(sorted(paths), labelled)
     if all(recording.word == NOISE for recording in recordings):
         cure = (
