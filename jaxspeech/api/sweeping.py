@@ -1,45 +1,26 @@
 """Searching a range of hparams with optuna, a run for each trial."""
 
-import contextlib
 import dataclasses
 import functools
 import logging
 import shlex
-from collections.abc import Iterator
 from typing import Any
 
 from etils import epath
 
 from jaxspeech import console, storage
+from jaxspeech.api.study import Study, Trial
 from jaxspeech.api.training import Training
 from jaxspeech.devices import MeshLike
-from jaxspeech.errors import DivergedError, TrainingError, UserError, abridged
+from jaxspeech.errors import TrainingError, UserError, abridged
 from jaxspeech.hparams import Overrides, spell
 from jaxspeech.recipes.catalogue import RANGES
 from jaxspeech.recipes.configuring import configure
 from jaxspeech.recipes.ranges import RangedHParams
 from jaxspeech.storage import PathLike
-from jaxspeech.training import metrics
-from jaxspeech.training.run_folder import RunFolder
-from jaxspeech.training.stopping import StoppingHParams, is_evaluation
+from jaxspeech.training.stopping import StoppingHParams
 
 log = logging.getLogger(__name__)
-
-FORMAT = 1
-_UNPRUNED_TRIALS = 3
-
-
-@dataclasses.dataclass
-class Trial:
-    """`state` is `running`, `complete`, `pruned` or `failed`. `value` is its best figure of the metric."""
-
-    number: int
-    hparams: dict[str, Any]
-    draws: dict[str, Any] = dataclasses.field(repr=False)
-    state: str = "running"
-    value: float | None = None
-    error: str | None = None
-    curve: list[tuple[int, float]] = dataclasses.field(default_factory=list, repr=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -123,7 +104,7 @@ def sweep(
         "metric": stopping.best_metric,
         "minimize": stopping.minimizes,
     }
-    with _Study.at(storage.absolute(output_dir), settings, stopping, base.random_seed) as study:
+    with Study.at(storage.absolute(output_dir), settings, stopping, base.random_seed) as study:
         while trial := study.next_trial(ranges, trials):
             log.info("trial %d: %s", trial.number, _spelt(trial.hparams))
             start = functools.partial(
@@ -155,124 +136,3 @@ def sweep(
 
 def _spelt(hparams: dict[str, Any]) -> str:
     return ",".join(f"{name}={spell(value)}" for name, value in hparams.items())
-
-
-class _Study:
-    """`sweep.json` is all of its state. optuna is told the trials afresh each time, so a resume is exact."""
-
-    def __init__(
-        self, path: epath.Path, settings: dict[str, Any], stopping: StoppingHParams, seed: int
-    ) -> None:
-        self.path, self._file, self._stopping, self._seed = path, path / "sweep.json", stopping, seed
-        self._settings = {name: spell(value) for name, value in settings.items()}
-        self.sign = 1 if stopping.minimizes else -1
-        stored: Any = (
-            storage.read_json(self._file)
-            if self._file.exists()
-            else {"settings": self._settings, "trials": []}
-        )
-        if stored.get("format", FORMAT) > FORMAT:
-            raise UserError(f"{self._file} has a newer format; upgrade jaxspeech")
-        if changed := [
-            name for name, value in stored["settings"].items() if self._settings.get(name) != value
-        ]:
-            raise UserError(
-                f"{path} holds another sweep, which differs in {abridged(changed)}; choose another output_dir"
-            )
-        self.trials = [Trial(**trial) for trial in stored["trials"]]
-
-    @classmethod
-    @contextlib.contextmanager
-    def at(cls, path: epath.Path, *arguments: Any) -> Iterator["_Study"]:
-        if RunFolder(path).holds_run():
-            raise UserError(f"{path} holds a run; a sweep needs a folder of its own")
-        with RunFolder(path).writing():
-            yield cls(path, *arguments)
-
-    def place(self, trial: Trial) -> epath.Path:
-        return self.path / f"trial_{trial.number:03d}"
-
-    def next_trial(self, ranges: RangedHParams, count: int) -> Trial | None:
-        from optuna.distributions import distribution_to_json
-
-        if self.trials and self.trials[-1].state == "running":
-            return self.trials[-1]
-        if len(self.trials) >= count:
-            return None
-        asked = self._optuna().ask()
-        hparams = ranges.suggest(asked)
-        draws = {
-            name: (asked.params[name], distribution_to_json(kind))
-            for name, kind in asked.distributions.items()
-        }
-        self.trials.append(Trial(len(self.trials), hparams, draws))
-        self._save()
-        return self.trials[-1]
-
-    def run(self, trial: Trial, start: Any, prune: bool) -> None:
-        from optuna import TrialPruned
-
-        def judge(row: metrics.Row) -> None:
-            if prune and is_evaluation(row) and row["step"] < training.config.hparams.values()["train_steps"]:
-                asked = self._optuna().ask()
-                for step, value in self._curve(trial, row):
-                    asked.report(value, step)
-                if asked.should_prune():
-                    raise TrialPruned
-
-        try:
-            training = start()
-            training.fit(on_metrics=judge)
-            trial.state = "complete"
-        except TrialPruned:
-            trial.state = "pruned"
-        except (UserError, DivergedError) as error:
-            trial.state, trial.error = (
-                "failed",
-                str(error).partition(",")[0] if isinstance(error, DivergedError) else str(error),
-            )
-            log.warning("trial %d failed: %s", trial.number, trial.error)
-        trial.curve = self._curve(trial)
-        trial.value = min(
-            (value for _, value in trial.curve), key=lambda value: self.sign * value, default=None
-        )
-        self._save()
-
-    def _curve(self, trial: Trial, *newest: metrics.Row) -> list[tuple[int, float]]:
-        rows = [*metrics.read(RunFolder(self.place(trial)).metrics), *newest]
-        return list(
-            {row["step"]: row[self._stopping.best_metric] for row in rows if is_evaluation(row)}.items()
-        )
-
-    def _optuna(self) -> Any:
-        """A study of the ended trials. A failed one counts as pruned, so that the search avoids its like."""
-        import optuna
-
-        optuna.logging.set_verbosity(optuna.logging.WARNING)
-        study = optuna.create_study(
-            direction="minimize" if self.sign > 0 else "maximize",
-            sampler=optuna.samplers.TPESampler(
-                seed=(self._seed + len(self.trials)) % 2**32, n_startup_trials=5
-            ),
-            pruner=optuna.pruners.MedianPruner(n_startup_trials=_UNPRUNED_TRIALS),
-        )
-        for trial in self.trials:
-            if trial.state != "running":
-                complete = trial.state == "complete"
-                ended = optuna.trial.create_trial(
-                    state=optuna.trial.TrialState.COMPLETE if complete else optuna.trial.TrialState.PRUNED,
-                    value=trial.value if complete else None,
-                    params={name: value for name, (value, _) in trial.draws.items()},
-                    distributions={
-                        name: optuna.distributions.json_to_distribution(kind)
-                        for name, (_, kind) in trial.draws.items()
-                    },
-                    intermediate_values=dict(trial.curve),
-                )
-                study.add_trial(ended)
-        return study
-
-    def _save(self) -> None:
-        storage.write_json(
-            self._file, {"format": FORMAT, "settings": self._settings, "trials": list(map(vars, self.trials))}
-        )

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import collections
-import dataclasses
 import functools
 import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from etils import epath
@@ -20,72 +19,19 @@ from jaxspeech.audio.features import FeatureHParams
 from jaxspeech.audio.sequences import SequenceHParams
 from jaxspeech.batches import Assets, Batch, BatchHParams, LazyBatch, Split, pad_rows
 from jaxspeech.errors import UserError, abridged, unknown_name
-from jaxspeech.hparams import Group, HParams, hparam
+from jaxspeech.hparams import HParams
 from jaxspeech.problems import order
 from jaxspeech.problems.base import Example, Problem, batch_source
 from jaxspeech.problems.keywords.background import Background
+from jaxspeech.problems.keywords.hparams import SILENCE, SILENCE_FOLDERS, UNKNOWN, KeywordHParams
 from jaxspeech.problems.recordings import layouts
 from jaxspeech.problems.recordings.corpus import NOISE
 from jaxspeech.problems.recordings.selection import Measurements, Selection, SelectionHParams
-from jaxspeech.text.reading import normalise
 
 if TYPE_CHECKING:
     import grain
 
 log = logging.getLogger(__name__)
-
-SILENCE, UNKNOWN = "silence", "unknown"
-_SILENCE_FOLDERS = (NOISE, "_silence_", SILENCE)
-
-
-@dataclasses.dataclass(frozen=True)
-class KeywordHParams(Group):
-    """The `keywords` problem."""
-
-    words: tuple[str, ...] = hparam(
-        (), "The keywords; `silence` and `unknown` follow. If empty, each folder is a class."
-    )
-    other_classes: bool = hparam(
-        True, "Whether `words` is followed by `silence` and `unknown`; if not, other folders are left out."
-    )
-    require_words: bool = hparam(True, "Refuse a word with no training clips; if not, warn.")
-    silence_share: float = hparam(0.1, "Share of training rows that are `silence`.", least=0, below=1)
-    unknown_share: float = hparam(0.2, "Share of training rows that are `unknown`.", least=0, below=1)
-    balance_unknown: bool = hparam(True, "Draw each other word equally often, however many clips it has.")
-    reversed_share: float = hparam(
-        0.0, "Share of `unknown` rows that are a keyword played backwards.", least=0, most=1
-    )
-    synthesised_noise_share: float = hparam(
-        0.5, "Share of noise that is synthesised and not recorded.", least=0, most=1
-    )
-    vary_silence_level: bool = hparam(True, "Play `silence` at any level; if not, as recorded.")
-    long_clips: Literal["loudest", "first", "random"] = hparam(
-        "loudest", "Which window of a long recording to use. `random` is `loudest` in evaluation."
-    )
-    unknown_per_keyword: float | None = hparam(
-        None, "`unknown` clips evaluated for each keyword clip; all, if unset.", least=0
-    )
-
-    def validate(self) -> None:
-        for word, count in collections.Counter(map(normalise, self.words)).items():
-            if count > 1 or not word:
-                raise UserError(
-                    f"hparam 'words' lists {word!r} twice" if word else "hparam 'words' has an empty word"
-                )
-            if self.has_other_classes and word in (*_SILENCE_FOLDERS, UNKNOWN):
-                raise UserError(f"leave {word!r} out of 'words': silence and unknown are always added")
-        if self.silence_share + self.unknown_share >= 1:
-            raise UserError(
-                "silence_share and unknown_share leave no room for keywords; keep their sum below 1"
-            )
-
-    @property
-    def has_other_classes(self) -> bool:
-        return bool(self.words) and self.other_classes
-
-    @property
-    def labels(self) -> list[str]:
-        return [normalise(word) for word in self.words] + [SILENCE, UNKNOWN] * self.has_other_classes
 
 
 class _Row(NamedTuple):
@@ -138,7 +84,7 @@ class Keywords(Problem):
         rate = self._clip.sample_rate
         corpus = layouts.load(data_dir, rate)
         self._audio, self.recordings = corpus.audio, corpus.recordings
-        noise_folders = _SILENCE_FOLDERS if self._own.has_other_classes else (NOISE,)
+        noise_folders = SILENCE_FOLDERS if self._own.has_other_classes else (NOISE,)
         self._noise = [i for i, r in enumerate(self.recordings) if r.word in noise_folders]
         self._folders = sorted({r.word for r in self.recordings} - set(noise_folders))
         own_labels = self._own.labels or self._folders

@@ -1,0 +1,63 @@
+"""The labels of the `keywords` problem, and the mix of classes in its batches."""
+
+import collections
+import dataclasses
+from typing import Literal
+
+from jaxspeech.errors import UserError
+from jaxspeech.hparams import Group, hparam
+from jaxspeech.problems.recordings.corpus import NOISE
+from jaxspeech.text.reading import normalise
+
+SILENCE, UNKNOWN = "silence", "unknown"
+SILENCE_FOLDERS = (NOISE, "_silence_", SILENCE)
+
+
+@dataclasses.dataclass(frozen=True)
+class KeywordHParams(Group):
+    """The `keywords` problem."""
+
+    words: tuple[str, ...] = hparam(
+        (), "The keywords; `silence` and `unknown` follow. If empty, each folder is a class."
+    )
+    other_classes: bool = hparam(
+        True, "Whether `words` is followed by `silence` and `unknown`; if not, other folders are left out."
+    )
+    require_words: bool = hparam(True, "Refuse a word with no training clips; if not, warn.")
+    silence_share: float = hparam(0.1, "Share of training rows that are `silence`.", least=0, below=1)
+    unknown_share: float = hparam(0.2, "Share of training rows that are `unknown`.", least=0, below=1)
+    balance_unknown: bool = hparam(True, "Draw each other word equally often, however many clips it has.")
+    reversed_share: float = hparam(
+        0.0, "Share of `unknown` rows that are a keyword played backwards.", least=0, most=1
+    )
+    synthesised_noise_share: float = hparam(
+        0.5, "Share of noise that is synthesised and not recorded.", least=0, most=1
+    )
+    vary_silence_level: bool = hparam(True, "Play `silence` at any level; if not, as recorded.")
+    long_clips: Literal["loudest", "first", "random"] = hparam(
+        "loudest", "Which window of a long recording to use. `random` is `loudest` in evaluation."
+    )
+    unknown_per_keyword: float | None = hparam(
+        None, "`unknown` clips evaluated for each keyword clip; all, if unset.", least=0
+    )
+
+    def validate(self) -> None:
+        for word, count in collections.Counter(map(normalise, self.words)).items():
+            if count > 1 or not word:
+                raise UserError(
+                    f"hparam 'words' lists {word!r} twice" if word else "hparam 'words' has an empty word"
+                )
+            if self.has_other_classes and word in (*SILENCE_FOLDERS, UNKNOWN):
+                raise UserError(f"leave {word!r} out of 'words': silence and unknown are always added")
+        if self.silence_share + self.unknown_share >= 1:
+            raise UserError(
+                "silence_share and unknown_share leave no room for keywords; keep their sum below 1"
+            )
+
+    @property
+    def has_other_classes(self) -> bool:
+        return bool(self.words) and self.other_classes
+
+    @property
+    def labels(self) -> list[str]:
+        return [normalise(word) for word in self.words] + [SILENCE, UNKNOWN] * self.has_other_classes
