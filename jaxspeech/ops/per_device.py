@@ -48,7 +48,8 @@ def over_rows(function: Callable[..., Any], *, shared: int = 0, total: Any = Fal
         return jax.tree.map(lambda add, x: jax.lax.psum(x, DATA_AXIS) if add else x, total, result)
 
     def call(*arguments: Any) -> Any:
-        if axis_size(DATA_AXIS) == 1:
+        size = axis_size(DATA_AXIS)
+        if size == 1 or jax.tree.leaves(arguments[shared:])[0].shape[0] % size:  # As the one row of `init`.
             return function(*arguments)
         whole, rows = PartitionSpec(), PartitionSpec(DATA_AXIS)
         specs = (whole,) * shared + (rows,) * (len(arguments) - shared)

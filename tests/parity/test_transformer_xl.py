@@ -113,7 +113,7 @@ def test_evaluation_at_other_lengths(path, devices, tmp_path):
     counts = []
     for index in range(len(batches)):
         loss, (sums, memory, _) = step(
-            jax.device_put(memory, case.devices.rows), case.devices.put_rows(batches[index])
+            jax.device_put(memory, case.devices.rows), case.devices.put_batch(batches[index])
         )
         losses.append(loss)
         counts.append(sums["count"])
