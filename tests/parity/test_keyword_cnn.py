@@ -46,7 +46,7 @@ class Original:
         self.computed_features = jax.jit(self.task.features)
         self.logits = jax.jit(functools.partial(self.task.model.apply, self.variables))
         features = fixture("cnn_inference")["features"]
-        self.task.features = lambda waveform: jax.numpy.pad(
+        self.task.features = lambda waveform, observed=None: jax.numpy.pad(
             features, [(0, max(len(waveform) - 4, 0))] + [(0, 0)] * 3
         )
         labels = fixture("cnn_training")["labels"].astype(np.int32)

@@ -47,7 +47,7 @@ def test_a_lines_score_is_what_evaluation_gives_it(run, tmp_path):
 
 def test_evaluation_may_use_another_memory_but_not_other_sizes(run):
     assert run.evaluate(hparams="mem_len=0")["loss"] != run.evaluate()["loss"]
-    with pytest.raises(UserError, match=r"inner.* has shape \(16,\).* need \(9,\)"):
+    with pytest.raises(UserError, match=r"inner.* has shape \(1, 16\).* need \(1, 9\)"):
         run.evaluate(hparams="d_inner=9")
 
 
