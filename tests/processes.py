@@ -10,6 +10,9 @@ import time
 import pytest
 
 ROOT = pathlib.Path(__file__).parents[1]
+OPTIMISED = {"XLA_FLAGS": "", "JAX_DISABLE_MOST_OPTIMIZATIONS": "0"}
+"""Undoes the settings that trade running speed for compiling speed."""
+
 isolated = pytest.mark.skipif(
     "JAXSPEECH_TESTS_ISOLATED" not in os.environ, reason="run `python -m tests.isolated`"
 )

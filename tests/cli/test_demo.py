@@ -1,12 +1,9 @@
 import re
-import subprocess
-import sys
+
+from tests import processes
 
 
-def test_the_demo_learns(pytestconfig):
-    command = [sys.executable, "-m", "jaxspeech", "demo"]
-    out = subprocess.run(
-        command, capture_output=True, text=True, check=True, cwd=pytestconfig.rootpath
-    ).stdout
+def test_the_demo_learns():
+    out = processes.finish(processes.start("demo", **processes.OPTIMISED), timeout=600)
     assert float(re.search(r"^accuracy: (\S+)$", out, re.MULTILINE)[1]) >= 0.9
     assert "jaxspeech train --problem=keywords" in out

@@ -12,7 +12,7 @@ SMALL = "n_layer=2,d_model=256,n_head=4,d_inner=512,tgt_len=128,mem_len=128"
 
 def plan(*flags, status=0):
     output = processes.finish(
-        processes.start("plan", *flags, XLA_FLAGS="", JAX_DISABLE_MOST_OPTIMIZATIONS="0"),
+        processes.start("plan", *flags, **processes.OPTIMISED),
         status,
         timeout=1200,
     )
