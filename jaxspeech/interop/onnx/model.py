@@ -83,7 +83,11 @@ def _walk(graph: Graph, closed: Any, inputs: Sequence[str]) -> list[str]:
 
 
 def _scan(graph: Graph, equation: Any, arguments: list[str]) -> list[str]:
-    step, shared, carried = (equation.params[name] for name in ("jaxpr", "num_consts", "num_carry"))
+    # Versions of JAX count these in different ways, but only what is scanned has an axis more outside.
+    step = equation.params["jaxpr"]
+    carried = sum(x.aval.ndim == aval.ndim for x, aval in zip(equation.outvars, step.out_avals, strict=True))
+    whole = sum(x.aval.ndim == aval.ndim for x, aval in zip(equation.invars, step.in_avals, strict=True))
+    shared = whole - carried
     body = Graph(graph)
     inputs = [body.fresh() for _ in arguments[shared:]]
     outputs = [body("Identity", value) for value in _walk(body, step, arguments[:shared] + inputs)]
