@@ -8,7 +8,7 @@ demo: $(VENV)/.installed
 	@$(VENV)/bin/jaxspeech demo
 
 test: $(VENV)/.installed-test
-	$(VENV)/bin/python -m tests.isolated -n 2 --dist=loadfile
+	$(VENV)/bin/python -m tests.isolated -n 2 --dist=loadfile --no-loadscope-reorder
 
 # TensorFlow and libtpu change how other libraries behave, so each has an environment of its own.
 test-tensorflow:

@@ -16,7 +16,6 @@ from tests import tiny
 
 # Compiling takes longer than running, here. Settings in the environment reach the tests' subprocesses too.
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
-os.environ["NUMBA_DISABLE_JIT"] = "1"  # librosa would compile much that is not used.
 if jax.__version_info__ < (0, 11):
     os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
 jax.config.update("jax_disable_most_optimizations", True)
