@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import re
 
@@ -16,7 +17,7 @@ from tests import tiny
 
 # Compiling takes longer than running, here. Settings in the environment reach the tests' subprocesses too.
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
-if jax.__version_info__ < (0, 11):
+if jax.__version_info__ < (0, 11) and not importlib.util.find_spec("tensorflow"):  # Its XLA may lack these.
     os.environ["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
 jax.config.update("jax_disable_most_optimizations", True)
 jax.config.update("jax_num_cpu_devices", 8)
