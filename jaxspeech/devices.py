@@ -1,7 +1,7 @@
 """The `(data, model)` mesh, and putting batches and functions on it."""
 
-import contextlib
 import functools
+import logging
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -18,6 +18,8 @@ from jaxspeech.batches import Batch, pad_rows, round_up, row_count, take_rows
 from jaxspeech.errors import UserError
 from jaxspeech.ops.per_device import DATA_AXIS, MODEL_AXIS
 
+log = logging.getLogger(__name__)
+
 AXES = (DATA_AXIS, MODEL_AXIS)
 
 MeshLike = str | Mesh | None
@@ -29,8 +31,10 @@ def _make_mesh(devices: Sequence[Any], model: int) -> Mesh:
     shape = (len(devices) // model, model)
     placed = np.reshape(devices, shape)
     if devices[0].platform == "tpu":
-        with contextlib.suppress(AssertionError, NotImplementedError, ValueError):  # Chips that form no box.
+        try:
             placed = mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
+        except (AssertionError, NotImplementedError, ValueError) as error:  # Chips that form no box.
+            log.warning("the mesh cannot follow the chips' links, so it may be slower: %s", error)
     return Mesh(placed, AXES, axis_types=automatic)
 
 

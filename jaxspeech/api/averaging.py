@@ -43,8 +43,8 @@ def average(
         )
 
     newest = first = opened(as_run(given[0]))
-    totals = {name: np.zeros(array.shape) for name, array in first.arrays.items()}
-    for source in given:
+    totals = {name: array.astype(np.float64) for name, array in first.arrays.items()}
+    for source in given[1:]:
         each = opened(as_run(source))
         _check_alike(first, each)
         for name, total in totals.items():
