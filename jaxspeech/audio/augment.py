@@ -6,30 +6,44 @@ Every draw has the batch as its first axis, so a row's draws do not depend on ro
 from __future__ import annotations
 
 import dataclasses
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxspeech.hparams import Group, hparam
+from jaxspeech.ops.dropout import random_bits
+from jaxspeech.ops.per_device import over_rows
 
 if TYPE_CHECKING:
     from jaxtyping import Array, Bool, Float
+
+_ECHO_SECONDS = 0.28
 
 
 @dataclasses.dataclass(frozen=True)
 class AugmentHParams(Group):
     """Augmentation. Zero turns each kind off."""
 
+    augment_prob: float = hparam(1.0, "Chance that a clip's waveform is changed at all.", least=0, most=1)
     shift_ms: float = hparam(0.0, "Largest shift in time, either way.", least=0)
     speed_change: float = hparam(0.0, "Largest change of speed and pitch, as a fraction.", least=0, below=1)
     gain_db: float = hparam(0.0, "Largest change of level, either way.", least=0, most=100)
     noise_prob: float = hparam(0.0, "Chance of mixing noise into a clip.", least=0, most=1)
     noise_snr_db: float = hparam(5.0, "Lowest ratio of clip to noise; the highest is 30 dB more.")
+    noise_volume: float | None = hparam(
+        None, "If set, noise is mixed in at up to this share of its own level, and not by ratio.", least=0
+    )
+    reverb_prob: float = hparam(0.0, "Chance of playing a clip in a synthesised room.", least=0, most=1)
+    lowpass_prob: float = hparam(
+        0.0, "Chance of cutting the high frequencies, as a telephone or an 8 kHz file does.", least=0, most=1
+    )
     time_masks: int = hparam(0, "SpecAugment masks over time. Raw samples get none.", least=0)
     time_mask_width: int = hparam(10, "Most frames in one.", least=0)
     frequency_masks: int = hparam(0, "SpecAugment masks over frequency.", least=0)
     frequency_mask_width: int = hparam(5, "Most bands in one.", least=0)
+    mask_with: Literal["mean", "zero"] = hparam("mean", "What a mask holds: the clip's mean value, or 0.")
 
 
 def change_waveform(
@@ -40,17 +54,47 @@ def change_waveform(
     *,
     key: Array,
 ) -> Float[Array, "B L"]:
-    """Shifts and stretches, mixes in `noise`, changes the level, and clips to full scale."""
-    shift, speed, gain, ratio, mixed = jax.random.uniform(key, (len(x), 5)).T[:, :, None]
+    """Shifts and stretches, mixes in `noise`, filters, changes the level, and clips to full scale."""
+    original, (shift, speed, gain, ratio, mixed, changed) = x, _draws(key, len(x), 6)
     if hparams.shift_ms or hparams.speed_change:
         samples = jnp.round((2 * shift - 1) * hparams.shift_ms * sample_rate / 1000)
         x = resample(x, samples, 1 + (2 * speed - 1) * hparams.speed_change)
     if hparams.noise_prob:
-        level = _rms(x) / (_rms(noise) + 1e-6) * 10 ** (-(hparams.noise_snr_db + 30 * ratio) / 20)
+        if hparams.noise_volume is None:
+            level = _rms(x) / (_rms(noise) + 1e-6) * 10 ** (-(hparams.noise_snr_db + 30 * ratio) / 20)
+        else:
+            level = ratio * hparams.noise_volume
         x = x + jnp.where(mixed < hparams.noise_prob, level, 0) * noise
+    if hparams.reverb_prob or hparams.lowpass_prob:
+        x = _through_a_channel(x, hparams, sample_rate, jax.random.fold_in(key, 1))
     if hparams.gain_db:
         x = x * 10 ** ((2 * gain - 1) * hparams.gain_db / 20)
-    return jnp.clip(x, -1, 1)
+    return jnp.where(changed < hparams.augment_prob, jnp.clip(x, -1, 1), original)
+
+
+def _through_a_channel(
+    x: Float[Array, "B L"], hparams: AugmentHParams, sample_rate: int, key: Array
+) -> Float[Array, "B L"]:
+    """A room, whose echo is noise that dies away, and a low-pass filter: one product of spectra."""
+    (rows, length), echo_length = x.shape, int(_ECHO_SECONDS * sample_rate)
+    in_room, decay, wetness, is_cut, cut = _draws(key, rows, 5)
+    seconds = np.arange(echo_length, dtype=np.float32)[None] / sample_rate
+    echo = random_bits(jax.random.fold_in(key, 1), (rows, echo_length)) / 2.0**31 - 1
+    echo *= jnp.exp(-6.9 * seconds / (0.1 + 0.6 * decay))  # It falls by 60 dB in 0.1 to 0.7 s.
+    wet = (in_room < hparams.reverb_prob) * 10 ** (0.9 * wetness - 0.75)  # From -15 to 3 dB.
+    response = (seconds == 0) + wet * echo / jnp.linalg.norm(echo, axis=1, keepdims=True)
+    corner = jnp.where(is_cut < hparams.lowpass_prob, 3500 + 3500 * cut**3, sample_rate)
+
+    def filtered(x: Array, response: Array, corner: Array) -> Array:
+        size = -(-(length + echo_length) // 4096) * 4096
+        passed = jnp.clip((corner - np.fft.rfftfreq(size, 1 / sample_rate)[None]) / 400 + 0.5, 0, 1)
+        return jnp.fft.irfft(jnp.fft.rfft(x, size) * jnp.fft.rfft(response, size) * passed)[:, :length]
+
+    return over_rows(filtered)(x, response / jnp.sqrt(1 + wet**2), corner)
+
+
+def _draws(key: Array, rows: int, count: int) -> Float[Array, "count B 1"]:
+    return jax.random.uniform(key, (rows, count)).T[:, :, None]
 
 
 def resample(
@@ -68,7 +112,7 @@ def resample(
 def mask_features(
     features: Float[Array, "B T F C"], hparams: AugmentHParams, *, key: Array
 ) -> Float[Array, "B T F C"]:
-    """SpecAugment (Park et al., arXiv:1904.08779): stripes take the clip's mean value."""
+    """SpecAugment (Park et al., arXiv:1904.08779): stripes over time and over frequency."""
     if not (hparams.time_masks or hparams.frequency_masks):
         return features
     rows, frames, bands, _ = features.shape
@@ -76,7 +120,9 @@ def mask_features(
     in_time = _stripes(rows, frames, hparams.time_masks, hparams.time_mask_width, time_key)
     in_bands = _stripes(rows, bands, hparams.frequency_masks, hparams.frequency_mask_width, band_key)
     hidden = in_time[:, :, None, None] | in_bands[:, None, :, None]
-    return jnp.where(hidden, features.mean((1, 2), keepdims=True), features)
+    return jnp.where(
+        hidden, features.mean((1, 2), keepdims=True) if hparams.mask_with == "mean" else 0, features
+    )
 
 
 def _stripes(rows: int, size: int, count: int, widest: int, key: Array) -> Bool[Array, "B size"]:

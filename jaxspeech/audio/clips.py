@@ -33,3 +33,15 @@ def fit(samples: np.ndarray, length: int) -> np.ndarray:
     peaked = np.bartlett(length // hop + 2)[1:-1]
     start = int(np.argmax(np.correlate(energy, peaked, "valid"))) * hop
     return window(samples, min(start, len(samples) - length), length)
+
+
+def extent(samples: np.ndarray) -> tuple[int, int]:
+    """The samples between which a clip has all but the first and last 3% of its energy."""
+    energy = np.cumsum(np.square(samples - samples.mean(), dtype=np.float32))
+    start, stop = np.searchsorted(energy, np.array([0.03, 0.97]) * energy[-1])
+    return int(start), int(stop)
+
+
+def delayed(samples: np.ndarray, delay: int) -> np.ndarray:
+    """A clip moved later, or earlier if `delay` is negative, with zeros where it was."""
+    return window(np.pad(samples, (max(delay, 0), 0)), max(-delay, 0), len(samples))

@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from jaxspeech.errors import UserError
 from jaxspeech.hparams import Group, hparam
 from jaxspeech.models.filterbank import Filterbank
+from jaxspeech.models.moments import Moments
 from jaxspeech.ops.conv_pool import conv_pool
 from jaxspeech.ops.dropout import dropout
 from jaxspeech.ops.elu import elu
@@ -42,30 +43,6 @@ class KeywordCnnHParams(Group):
             raise UserError("hparam 'channels' needs at least one block")
 
 
-class Moments(nn.Module):
-    """A batch norm's mean and variance: the batch's in training, the moving averages otherwise."""
-
-    decay: float
-
-    @nn.compact
-    def __call__(
-        self, total: Float[Array, "B C"], squares: Float[Array, "B C"], positions: int, weight: Array | None
-    ) -> tuple[Float[Array, "C"], Float[Array, "C"]]:
-        """Takes each row's sums over `positions` values. `weight` is given in training alone."""
-        moving_mean = self.variable("batch_stats", "mean", jnp.zeros, total.shape[1:])
-        moving_variance = self.variable("batch_stats", "variance", jnp.ones, total.shape[1:])
-        if weight is None:
-            return moving_mean.value, moving_variance.value
-        count = jnp.maximum(weight.sum(), 1) * positions
-        mean = (weight[:, None] * total).sum(0) / count
-        variance = jnp.maximum((weight[:, None] * squares).sum(0) / count - mean**2, 0)
-        unbiased = variance * count / jnp.maximum(count - 1, 1)
-        rate = (1 - self.decay) * (weight.sum() > 0)
-        moving_mean.value += rate * (mean - moving_mean.value)
-        moving_variance.value += rate * (unbiased - moving_variance.value)
-        return mean, variance
-
-
 class Block(nn.Module):
     """Convolution, norm, ELU and pooling. It pools first, which gives the same result."""
 
@@ -87,7 +64,7 @@ class Block(nn.Module):
         y, total, squares = conv_pool(x, kernel)
         if self.hparams.use_batch_norm:
             moments = Moments(self.hparams.batch_norm_decay, name="norm")
-            y = _standardise(y, *moments(total, squares, x.shape[1] * x.shape[2], weight))
+            y = _standardise(y, *moments.of_rows(total, squares, x.shape[1] * x.shape[2], weight))
         return elu(y + offset[None, None, None])
 
 
@@ -119,7 +96,7 @@ class KeywordCnn(nn.Module):
         moments = Moments(hparams.batch_norm_decay, name="input_norm")
         lines = features.reshape(rows, frames, -1)  # A last axis of 1 or 2 would not vectorise.
         total, squares = (part.sum(1).reshape(rows, bands, planes).sum(1) for part in (lines, lines**2))
-        x = _standardise(features, *moments(total, squares, frames * bands, weight))
+        x = _standardise(features, *moments.of_rows(total, squares, frames * bands, weight))
         offset = self.param("input_offset", nn.initializers.zeros, (planes,))
         for index, channels in enumerate(hparams.channels):
             x = Block(hparams, channels, name=f"block_{index}")(x, weight, None if index else offset)

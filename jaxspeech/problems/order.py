@@ -2,6 +2,7 @@
 
 import functools
 import zlib
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -23,10 +24,15 @@ class Epochs:
         return int(self._epoch(epoch)[place])
 
 
-def divide(positions: range, share: float) -> tuple[range, range]:
-    """Deals a stretch of one stream to two, the first getting `share` of it in the long run.
+def deal(positions: range, shares: Sequence[float]) -> list[range]:
+    """Deals a stretch of one stream to several, which get parts in the ratio of `shares` in the long run.
 
-    Consecutive stretches give consecutive positions in both streams.
+    Consecutive stretches give consecutive positions in every stream.
     """
-    start, stop = int(positions.start * share), int(positions.stop * share)
-    return range(start, stop), range(positions.start - start, positions.stop - stop)
+    dealt = []
+    for index, share in enumerate(shares):
+        part = share / sum(shares[index:]) if share else 0
+        start, stop = int(positions.start * part), int(positions.stop * part)
+        dealt.append(range(start, stop))
+        positions = range(positions.start - start, positions.stop - stop)
+    return dealt

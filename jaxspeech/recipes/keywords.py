@@ -6,6 +6,7 @@ from jaxspeech.problems.keywords.problem import Keywords
 from jaxspeech.recipes.catalogue import PROBLEMS, SETS, ProblemEntry, SetEntry
 from jaxspeech.tasks.classification import Classification
 
+EIGHT_WORDS = "yes no up down left right stop go".split()
 TEN_WORDS = "yes no up down left right on off stop go".split()
 ALL_WORDS = (
     "bed cat down five forward go house left marvin no on right sheila tree up visual yes backward "
@@ -68,6 +69,75 @@ _BASE = {
 }
 SETS.add("keyword_cnn_base", SetEntry("Log-mels, augmentation and Muon.", "keyword_cnn", "keywords", _BASE))
 
+_STREAMS = {
+    **{name: value for name, value in _BASE.items() if name != "keep_prob"},
+    "frame_length": 480,
+    "frame_step": 320,
+    "time_mask_width": 5,
+    "batch_size": 32,
+    "learning_rate": 1e-2,
+    "train_steps": 3000,
+    "dropout": 0.05,
+    "silence_share": 0.07,
+    "unknown_share": 0.24,
+    "reversed_share": 0.1,
+    "cut_share": 0.15,
+    "mined_share": 0.4,
+    "fragment_share": 0.2,
+    "reverb_prob": 0.25,
+    "lowpass_prob": 0.15,
+}
+SETS.add(
+    "bc_resnet_base", SetEntry("A short recipe for clips and streams.", "bc_resnet", "keywords", _STREAMS)
+)
+
+SETS.add(
+    "bc_resnet_pretrained",
+    SetEntry(
+        "The recipe of the model that ships in the package.",
+        "bc_resnet",
+        "keywords",
+        _STREAMS | {"words": EIGHT_WORDS, "train_steps": 15_000, "learning_rate": 8e-3, "weight_decay": 0.06},
+    ),
+)
+
+_PAPER = {
+    "words": sorted(TEN_WORDS),
+    "frame_length": 480,
+    "centred": True,
+    "long_clips": "first",
+    "silence_share": 1 / 12,
+    "unknown_share": 1 / 12,
+    "balance_unknown": False,
+    "sample_unknown_once": True,
+    "synthesised_noise_share": 0,
+    "silence_level": "scaled",
+    "augment_prob": 0.8,
+    "shift_ms": 100,
+    "noise_prob": 1,
+    "noise_volume": 0.1,
+    "time_mask_width": 19,
+    "mask_with": "zero",
+    "batch_size": 100,
+    "optimizer": "momentum",
+    "clip_gradients": 0,
+    "l2": 1e-3,
+    "learning_rate": 0.1,
+    "warmup_steps": 1850,
+    "train_steps": 74_000,
+}
+for _tau, _limit in {1: 0, 1.5: 1, 2: 3, 3: 5, 6: 7, 8: 7}.items():
+    _masks = {"time_masks": 2, "frequency_masks": 2, "frequency_mask_width": _limit - 1} if _limit else {}
+    SETS.add(
+        f"bc_resnet_{_tau}".replace(".", "_"),
+        SetEntry(
+            f"BC-ResNet-{_tau} and its paper's recipe.",
+            "bc_resnet",
+            "speech_commands_12",
+            _PAPER | _masks | {"tau": _tau},
+        ),
+    )
+
 _SEGMENTS = {
     **{name: value for name, value in _BASE.items() if name not in ("keep_prob", "batch_norm_decay")},
     "pre_norm": True,
@@ -102,7 +172,7 @@ SETS.add(
             "unknown_share": 1 / 12,
             "balance_unknown": False,
             "synthesised_noise_share": 0,
-            "vary_silence_level": False,
+            "silence_level": "recorded",
             "long_clips": "random",
             "features": "amplitude_phase",
             "optimizer": "nesterov",

@@ -1,5 +1,6 @@
 """The built-in models, the tasks that each can learn, and a range to search."""
 
+from jaxspeech.models.bc_resnet import BcResNet, BcResNetHParams
 from jaxspeech.models.keyword_cnn import KeywordCnn, KeywordCnnHParams
 from jaxspeech.models.seq2seq import Seq2Seq, Seq2SeqHParams
 from jaxspeech.models.transformer_xl import (
@@ -14,6 +15,13 @@ from jaxspeech.tasks.classification import Classification
 from jaxspeech.tasks.language_modelling import LanguageModelling, WaveformModelling
 from jaxspeech.tasks.translation import Translation
 
+MODELS.add(
+    "bc_resnet",
+    ModelEntry(
+        "A small residual network that filters frequency and time apart.",
+        {Classification: Use(BcResNet, BcResNetHParams, "bc_resnet_base")},
+    ),
+)
 MODELS.add(
     "keyword_cnn",
     ModelEntry(

@@ -18,6 +18,8 @@ from jaxspeech.audio.sequences import SequenceHParams, Shaper
 from jaxspeech.batches import Assets, Batch, BatchHParams
 from jaxspeech.devices import Devices
 from jaxspeech.hparams import HParams
+from jaxspeech.problems.keywords import mining
+from jaxspeech.problems.keywords.negatives import NegativeHParams
 from jaxspeech.tasks.base import Outcome, SmoothingHParams, Sums, Task, Variables, shapes
 from jaxspeech.tasks.labelling import Labeller
 from jaxspeech.tasks.serving import Function, Serving
@@ -29,7 +31,15 @@ if TYPE_CHECKING:
 class Classification(Task):
     """Features and augmentation run inside the step, so the host only copies int16 samples."""
 
-    groups = (ClipHParams, FeatureHParams, SequenceHParams, AugmentHParams, SmoothingHParams, BatchHParams)
+    groups = (
+        ClipHParams,
+        FeatureHParams,
+        SequenceHParams,
+        AugmentHParams,
+        SmoothingHParams,
+        NegativeHParams,
+        BatchHParams,
+    )
     unit = "clips"
     metrics = ("loss", "accuracy", "mean_class_accuracy")
     shaping = (ClipHParams, FeatureHParams, SequenceHParams)
@@ -50,6 +60,8 @@ class Classification(Task):
         )
         if self.hparams[AugmentHParams].noise_prob:
             batch["noise"] = batch["audio"]
+        if self.hparams[NegativeHParams].mined_share:
+            batch |= shapes(cut=((rows, 2), np.int32))
         if self.hparams[SequenceHParams].dropped_rate:
             batch |= shapes(observed=((rows, self.hparams[FeatureHParams].steps(samples)), bool))
         return batch
@@ -85,10 +97,20 @@ class Classification(Task):
             )
         smoothing = self.hparams[SmoothingHParams].label_smoothing
         sums = metric_sums(logits, batch["label"], weight)
+        if "cut" in batch:
+            sums = {**sums, **mining.by_row(logits, batch, self.hparams[BatchHParams].batch_size)}
         uniform = -(weight * jax.nn.log_softmax(logits).mean(-1)).sum()
         return ((1 - smoothing) * sums["loss"] + smoothing * uniform) / jnp.maximum(
             sums["count"], 1
         ), Outcome(sums, None, changed)
+
+    def initial_feedback(self) -> Any:
+        return mining.empty() if self.hparams[NegativeHParams].mined_share else None
+
+    def observe(self, feedback: Any, step: jax.Array, batch: Batch, sums: Sums) -> Any:
+        return feedback and mining.update(
+            feedback, sums, (step + 1) % self.hparams[NegativeHParams].mine_every == 0
+        )
 
     def _augmented_features(self, batch: Batch, key: jax.Array) -> Float[Array, "B T F C"]:
         hparams, (waveform_key, mask_key) = self.hparams[AugmentHParams], jax.random.split(key)

@@ -26,6 +26,7 @@ class OptimizerHParams(Group):
         aliases=("clip", "clip_grad_norm", "max_gradient_norm"),
     )
     weight_decay: float = hparam(0.0, "Decoupled decay of the arrays with two or more axes.", least=0)
+    l2: float = hparam(0.0, "This times each parameter is added to its clipped gradient.", least=0)
     momentum: float = hparam(0.9, "Momentum, or Adam's first beta.", least=0, below=1)
     adam_beta2: float = hparam(0.999, "Adam's second beta.", least=0, below=1)
     adam_epsilon: float = hparam(1e-8, "Adam's epsilon.", above=0)
@@ -40,7 +41,7 @@ class OptimizerHParams(Group):
 def make_optimizer(
     hparams: OptimizerHParams, schedule: optax.Schedule
 ) -> optax.GradientTransformationExtraArgs:
-    """Clip, take the direction, decay the weights, scale by the rate.
+    """Clip, add the L2 term, take the direction, decay the weights, scale by the rate.
 
     The links' names are part of the checkpoint format.
     """
@@ -57,6 +58,7 @@ def make_optimizer(
     clip = clip_in_two_groups if hparams.optimizer == "caffe2_sgd" else optax.clip_by_global_norm
     return optax.named_chain(
         ("clip", clip(hparams.clip_gradients) if hparams.clip_gradients else optax.identity()),
+        ("l2", optax.add_decayed_weights(hparams.l2) if hparams.l2 else optax.identity()),
         ("direction", direction),
         ("decay", _decay_matrices(hparams.weight_decay) if hparams.weight_decay else optax.identity()),
         ("rate", optax.scale_by_learning_rate(schedule)),

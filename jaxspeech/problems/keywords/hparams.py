@@ -30,16 +30,25 @@ class KeywordHParams(Group):
     reversed_share: float = hparam(
         0.0, "Share of `unknown` rows that are a keyword played backwards.", least=0, most=1
     )
+    cut_share: float = hparam(
+        0.0,
+        "Share of `unknown` rows that are a keyword of which less than half is in the window.",
+        least=0,
+        most=1,
+    )
     synthesised_noise_share: float = hparam(
         0.5, "Share of noise that is synthesised and not recorded.", least=0, most=1
     )
-    vary_silence_level: bool = hparam(True, "Play `silence` at any level; if not, as recorded.")
+    silence_level: Literal["any", "recorded", "scaled"] = hparam(
+        "any", "The level of `silence`. `scaled` is the recorded one times a uniform number from 0 to 1."
+    )
     long_clips: Literal["loudest", "first", "random"] = hparam(
         "loudest", "Which window of a long recording to use. `random` is `loudest` in evaluation."
     )
     unknown_per_keyword: float | None = hparam(
         None, "`unknown` clips evaluated for each keyword clip; all, if unset.", least=0
     )
+    sample_unknown_once: bool = hparam(False, "Let `unknown_per_keyword` limit the training clips too.")
 
     def validate(self) -> None:
         for word, count in collections.Counter(map(normalise, self.words)).items():
@@ -49,6 +58,8 @@ class KeywordHParams(Group):
                 )
             if self.has_other_classes and word in (*SILENCE_FOLDERS, UNKNOWN):
                 raise UserError(f"leave {word!r} out of 'words': silence and unknown are always added")
+        if self.reversed_share + self.cut_share > 1:
+            raise UserError("reversed_share and cut_share are shares of `unknown`; keep their sum within 1")
         if self.silence_share + self.unknown_share >= 1:
             raise UserError(
                 "silence_share and unknown_share leave no room for keywords; keep their sum below 1"

@@ -7,11 +7,12 @@ import functools
 import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from etils import epath
 
+from jaxspeech import storage
 from jaxspeech.audio import clips
 from jaxspeech.audio.augment import AugmentHParams
 from jaxspeech.audio.clips import ClipHParams
@@ -22,8 +23,10 @@ from jaxspeech.errors import UserError, abridged, unknown_name
 from jaxspeech.hparams import HParams
 from jaxspeech.problems import order
 from jaxspeech.problems.base import Example, Problem, batch_source
+from jaxspeech.problems.keywords import mining, negatives
 from jaxspeech.problems.keywords.background import Background
 from jaxspeech.problems.keywords.hparams import SILENCE, SILENCE_FOLDERS, UNKNOWN, KeywordHParams
+from jaxspeech.problems.keywords.negatives import NegativeHParams, Negatives
 from jaxspeech.problems.recordings import layouts
 from jaxspeech.problems.recordings.corpus import NOISE
 from jaxspeech.problems.recordings.selection import Measurements, Selection, SelectionHParams
@@ -35,17 +38,22 @@ log = logging.getLogger(__name__)
 
 
 class _Row(NamedTuple):
-    """`mask` is the recording whose missing steps it has."""
+    """`mask` is the recording whose missing steps it has, and `cut` its place among the negatives."""
 
     audio: np.ndarray
     label: int
     mask: int
+    cut: int = mining.NO_CUT
+
+
+_Maker = Callable[[int, np.random.Generator], _Row]
 
 
 class Keywords(Problem):
     """Batches hold `audio` (int16), `label` and `weight`.
 
-    In training they also have `noise`, if it is mixed in. With `dropped_rate` they have `observed`.
+    In training they also have `noise`, if it is mixed in, and `cut`, if negatives are mined.
+    With `dropped_rate` they have `observed`.
 
     Attributes:
       members: Each split's positions in `recordings`.
@@ -53,6 +61,7 @@ class Keywords(Problem):
 
     groups = (
         KeywordHParams,
+        NegativeHParams,
         SelectionHParams,
         ClipHParams,
         FeatureHParams,
@@ -64,6 +73,8 @@ class Keywords(Problem):
     @classmethod
     def check(cls, hparams: HParams) -> None:
         hparams[SequenceHParams].check_features(hparams[FeatureHParams].features)
+        if hparams[NegativeHParams].negatives and not hparams[KeywordHParams].has_other_classes:
+            raise UserError("negatives are examples of `unknown`, so they need the hparam words=[...]")
 
     @classmethod
     def stand_in_assets(cls, hparams: HParams) -> Assets:
@@ -97,7 +108,11 @@ class Keywords(Problem):
         self.selection = Selection(corpus, self._label_folders(), hparams[SelectionHParams], rate)
         if not self.selection.order:
             self._check_trainable([])
-        self.members, self.fingerprint = self.selection.members, self.selection.fingerprint
+        self.members = self.selection.members
+        self.negatives = Negatives(hparams[NegativeHParams], data_dir, self._clip)
+        self.fingerprint = storage.digest(self.selection.fingerprint, self.negatives.fingerprint)
+        if self.negatives.recordings["train"] and hparams[NegativeHParams].mined_share:
+            self.feedback_every = hparams[NegativeHParams].mine_every
         self.protocol = f"{len(self._labels)}_classes/{self.selection.method}"
         self.measurements = Measurements(
             self.selection, rate, self._clip.clip_samples, hparams[FeatureHParams], hparams[SequenceHParams]
@@ -109,7 +124,7 @@ class Keywords(Problem):
     def _noise_of(self, split: Split | None) -> list[np.ndarray]:
         return [self._audio[i] for i in self._noise if self.recordings[i].split == split]
 
-    def _background(self, split: Split) -> Background:
+    def background(self, split: Split) -> Background:
         if split not in self._backgrounds:
             share = self._own.synthesised_noise_share
             self._backgrounds[split] = Background(
@@ -128,12 +143,15 @@ class Keywords(Problem):
             )
         return ids
 
-    def _keywords_and_others(self, split: Split) -> tuple[list[int], list[int]]:
+    def _keywords_and_others(self, split: Split, *, sampled: bool = False) -> tuple[list[int], list[int]]:
+        """`sampled` keeps `unknown_per_keyword` of the others."""
         unknown = self._labels.index(UNKNOWN) if self._own.has_other_classes else None
-        members = self.members[split]
-        return [i for i in members if self.selection.label(i) != unknown], [
-            i for i in members if self.selection.label(i) == unknown
-        ]
+        keywords = [i for i in self.members[split] if self.selection.label(i) != unknown]
+        others = [i for i in self.members[split] if self.selection.label(i) == unknown]
+        if sampled and self._own.unknown_per_keyword is not None:
+            wanted = math.ceil(round(len(keywords) * self._own.unknown_per_keyword, 6))
+            others = sorted(order.generator(0, split).permutation(others)[:wanted].tolist())
+        return keywords, others
 
     def _check_trainable(self, keywords: Sequence[int]) -> None:
         trained = {self.recordings[i].word for i in keywords}
@@ -158,42 +176,90 @@ class Keywords(Problem):
             )
 
     def train_batches(self, seed: int) -> grain.MapDataset[Batch]:
-        own, size = self._own, self._hparams[BatchHParams].batch_size
         keywords, others = self._keywords_and_others("train")
         self._check_trainable(keywords)
-        silence, unknown = (own.silence_share, own.unknown_share) if own.has_other_classes else (0, 0)
-        mixes_noise = self._hparams[AugmentHParams].noise_prob > 0
-        if (silence or mixes_noise) and not self._noise:
-            log.info("there is no %s folder, so all noise is synthesised", NOISE)
-        if unknown and not others:
+        if self._own.has_other_classes and self._own.unknown_share and not others:
             log.info("there are no other words, so `unknown` is learnt from keywords played backwards")
+        if not self._noise and (self._own.has_other_classes or self._hparams[AugmentHParams].noise_prob):
+            log.info("there is no %s folder, so all noise is synthesised", NOISE)
+        return self.steered_batches(seed, None)
+
+    def steered_batches(self, seed: int, feedback: Any) -> grain.MapDataset[Batch]:
+        size, kinds = self._hparams[BatchHParams].batch_size, self._kinds_of_row(seed, feedback)
+
+        def load(step: int, rows: Sequence[int]) -> Batch:
+            dealt = order.deal(range(step * size, (step + 1) * size), [share for share, _ in kinds])
+            makers = [(make, place) for (_, make), own in zip(kinds, dealt, strict=True) for place in own]
+            rngs = {row: order.generator(seed, "row", step, row) for row in rows}
+            made = [makers[row][0](makers[row][1], rng) for row, rng in rngs.items()]
+            batch = self._stack(made)
+            if self._hparams[AugmentHParams].noise_prob:
+                batch["noise"] = np.stack([self.background("train").draw(rng) for rng in rngs.values()])
+            if self._hparams[NegativeHParams].mined_share:
+                batch["cut"] = np.array(
+                    [(row, own.cut) for row, own in zip(rows, made, strict=True)], np.int32
+                )
+            return batch
+
+        return batch_source(lambda step: LazyBatch(size, functools.partial(load, step)))
+
+    def _kinds_of_row(self, seed: int, feedback: Any) -> list[tuple[float, _Maker]]:
+        """Each kind's share of the training rows, and what makes the row at a position in its stream."""
+        own, negative, last = self._own, self._hparams[NegativeHParams], len(self._labels) - 1
+        keywords, others = self._keywords_and_others("train", sampled=own.sample_unknown_once)
         forwards, backwards = (
             order.Epochs(np.array(keywords), seed, way) for way in ("forwards", "backwards")
         )
         other_word = self._other_words(others, seed)
-        last = len(self._labels) - 1
+        alarms = mining.Alarms(feedback)
 
-        def silent_row(position: int, rng: np.random.Generator) -> _Row:
+        def keyword(position: int, rng: np.random.Generator) -> _Row:
+            return self._spoken(forwards[position], rng)
+
+        def silent(position: int, rng: np.random.Generator) -> _Row:
             return _Row(self._silence("train", rng), last - 1, forwards[position])
 
-        def turned_row(position: int, rng: np.random.Generator) -> _Row:
+        def other(position: int, rng: np.random.Generator) -> _Row:
+            return self._spoken(other_word(position), rng)
+
+        def turned(position: int, rng: np.random.Generator) -> _Row:
             return _Row(self.clip(backwards[position], rng)[::-1], last, backwards[position])
 
-        def load(step: int, rows: Sequence[int]) -> Batch:
-            rest, spoken = order.divide(range(step * size, (step + 1) * size), silence + unknown)
-            silent, strange = order.divide(rest, silence / (silence + unknown or 1))
-            turned, other = order.divide(strange, own.reversed_share if others else 1)
-            makers = [functools.partial(self._spoken, forwards[p]) for p in spoken]
-            makers += [functools.partial(silent_row, p) for p in silent]
-            makers += [functools.partial(turned_row, p) for p in turned]
-            makers += [functools.partial(self._spoken, other_word(p)) for p in other]
-            rngs = {row: order.generator(seed, "row", step, row) for row in rows}
-            batch = self._stack([makers[row](rng) for row, rng in rngs.items()])
-            if mixes_noise:
-                batch["noise"] = np.stack([self._background("train").draw(rng) for rng in rngs.values()])
-            return batch
+        def cut_off(position: int, rng: np.random.Generator) -> _Row:
+            index = keywords[rng.integers(len(keywords))]
+            return _Row(negatives.cut_off(self.clip(index, rng), rng), last, index)
 
-        return batch_source(lambda step: LazyBatch(size, functools.partial(load, step)))
+        def fresh(position: int, rng: np.random.Generator) -> _Row:
+            cut = self.negatives.draw(rng)
+            return _Row(self.negatives.window(cut), last, forwards[position], cut)
+
+        def mined(position: int, rng: np.random.Generator) -> _Row:
+            cut = alarms.draw(rng) if alarms else self.negatives.draw(rng)
+            return _Row(self.negatives.window(cut), last, forwards[position], cut)
+
+        def fragment(position: int, rng: np.random.Generator) -> _Row:
+            window = self.negatives.window(self.negatives.draw(rng))
+            return _Row(negatives.fragment(window, rng), last, forwards[position])
+
+        if not own.has_other_classes:
+            return [(1, keyword)]
+        words = own.unknown_share * (1 - own.reversed_share - own.cut_share)
+        speech = negative.negative_share * bool(self.negatives.recordings["train"])
+        return [
+            (1 - own.silence_share - own.unknown_share, keyword),
+            (own.silence_share, silent),
+            (words, other if others else turned),
+            (own.unknown_share * own.reversed_share, turned),
+            (own.unknown_share * own.cut_share, cut_off),
+            *(
+                (speech / (1 - speech) * share, make)
+                for share, make in (
+                    (1 - negative.mined_share - negative.fragment_share, fresh),
+                    (negative.mined_share, mined),
+                    (negative.fragment_share, fragment),
+                )
+            ),
+        ]
 
     def _other_words(self, others: Sequence[int], seed: int) -> Callable[[int], int]:
         """Maps a position in the stream of unknown words to a recording. The words take turns."""
@@ -205,10 +271,7 @@ class Keywords(Problem):
 
     def _evaluated(self, split: Split) -> tuple[int, Callable[[int], _Row]]:
         """How many examples a split has, and what gives each."""
-        keywords, others = self._keywords_and_others(split)
-        if self._own.unknown_per_keyword is not None:
-            wanted = math.ceil(round(len(keywords) * self._own.unknown_per_keyword, 6))
-            others = sorted(order.generator(0, split).permutation(others)[:wanted].tolist())
+        keywords, others = self._keywords_and_others(split, sampled=True)
         spoken = sorted(keywords + others)
         given = [x for x in self._noise_of(split) if len(x) <= self._clip.clip_samples]
         silent = (len(given) or math.ceil(len(keywords) / 10)) * bool(self._own.has_other_classes and spoken)
@@ -261,14 +324,16 @@ class Keywords(Problem):
         )
 
     def _silence(self, split: Split, rng: np.random.Generator) -> np.ndarray:
-        background = self._background(split)
-        return background.draw_at_any_level(rng) if self._own.vary_silence_level else background.draw(rng)
+        background, level = self.background(split), self._own.silence_level
+        if level == "any":
+            return background.draw_at_any_level(rng)
+        return (background.draw(rng) * (rng.random() if level == "scaled" else 1)).astype(np.int16)
 
     def _spoken(self, index: int, rng: np.random.Generator | None = None) -> _Row:
         return _Row(self.clip(index, rng), self.selection.label(index), index)
 
     def _stack(self, rows: Sequence[_Row]) -> dict[str, np.ndarray]:
-        audio, labels, masks = zip(*rows, strict=True)
+        audio, labels, masks, _ = zip(*rows, strict=True)
         batch = {
             "audio": np.stack(audio),
             "label": self._run_ids[list(labels)],

@@ -7,6 +7,8 @@ from jaxspeech.batches import Split
 from jaxspeech.ragged import Ragged
 
 NOISE = "_background_noise_"
+NEGATIVES = "_negatives_"
+"""A folder of long recordings beside the words. It is read as a corpus of its own."""
 
 
 @dataclasses.dataclass(frozen=True)

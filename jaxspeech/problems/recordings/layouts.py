@@ -17,7 +17,7 @@ from jaxspeech.batches import Split
 from jaxspeech.errors import MissingDataError, UserError, abridged
 from jaxspeech.problems import tfds
 from jaxspeech.problems.recordings import tfds_audio
-from jaxspeech.problems.recordings.corpus import NOISE, Corpus, Recording, list_key, speaker_of
+from jaxspeech.problems.recordings.corpus import NEGATIVES, NOISE, Corpus, Recording, list_key, speaker_of
 from jaxspeech.problems.split_files import split_of
 from jaxspeech.ragged import Ragged
 from jaxspeech.storage import PathLike
@@ -62,7 +62,11 @@ def audio_root(data_dir: epath.Path) -> epath.Path:
 def _load_folders(data_dir: epath.Path, sample_rate: int, labelled: bool) -> Corpus:
     root = audio_root(data_dir)
     prefix = os.path.join(root, "")
-    paths = {normalise(name): prefix + name for name in files.find_names(root)}
+    paths = {
+        normalise(name): prefix + name
+        for name in files.find_names(root)
+        if not name.startswith(f"{NEGATIVES}/")
+    }
     recordings = _describe(sorted(paths), labelled)
     if all(recording.word == NOISE for recording in recordings):
         cure = (

@@ -1,0 +1,1 @@
+"""The recipe of the keyword model that ships in the package. `docs/pretrained.md` has its commands."""
