@@ -96,7 +96,8 @@ class Devices:
         self.whole = NamedSharding(self.mesh, PartitionSpec())
         self.rows = NamedSharding(self.mesh, PartitionSpec(DATA_AXIS))
         self.stacked_rows = NamedSharding(self.mesh, PartitionSpec(None, DATA_AXIS))
-        self.platform: str = self.mesh.devices.flat[0].platform
+        self.first: Any = self.mesh.devices.flat[0]
+        self.platform: str = self.first.platform
         self._parts = parts
         self._gather = jax.jit(lambda x: x, out_shardings=self.whole)
         self._largest = jax.jit(lambda x: x.max(0), out_shardings=self.whole)
@@ -141,11 +142,17 @@ class Devices:
         return self._largest(put(np.tile(values, (self.mesh.size, 1)), everywhere))
 
     def jit(self, function: Callable[..., Any], **options: Any) -> Any:
-        """`jax.jit`, with the mesh in scope for ops that run on each device's rows."""
+        """`jax.jit`, with the mesh in scope for ops that run on each device's rows.
+
+        Products are in full float32, which is not JAX's default on a GPU or TPU.
+        """
 
         @functools.wraps(function)
         def scoped(*arguments: Any) -> Any:
-            with jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh):
+            with (
+                jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh),
+                jax.default_matmul_precision("float32"),
+            ):
                 return function(*arguments)
 
         return jax.jit(scoped, **options)

@@ -16,6 +16,7 @@ from jaxspeech.devices import Devices, MeshLike, cache_compilations, put
 from jaxspeech.errors import MissingDataError, UserError, unknown_name
 from jaxspeech.hparams import Overrides, as_mapping
 from jaxspeech.problems.base import Problem
+from jaxspeech.recipes.choosing import checked
 from jaxspeech.recipes.config import Config
 from jaxspeech.storage import PathLike
 from jaxspeech.tasks.base import Predictor, Task, Variables
@@ -48,7 +49,7 @@ class Opened:
 
     @functools.cached_property
     def task(self) -> Task:
-        return self.config.for_evaluation().make_task(self.assets)
+        return checked(self.config.for_evaluation(), self.assets, self.devices).make_task(self.assets)
 
     @functools.cached_property
     def variables(self) -> Variables:
@@ -100,11 +101,12 @@ class Opened:
             raise unknown_name("split", split, SPLITS)
         if eval_steps is not None and eval_steps < 1:
             raise UserError(f"eval_steps must be at least 1, not {eval_steps}")
-        config = self.config.for_evaluation(hparams)
+        config = checked(self.config.for_evaluation(hparams), self.assets, self.devices)
         task, problem = config.make_task(self.assets), self.problem(data_dir, config)
         if not (data_dir or hparams) and config.data_fingerprint not in (None, problem.fingerprint):
             log.warning("the data in %s has changed since this run was trained", config.data_dir)
-        if not (evaluator := Evaluator(task, problem, split, eval_steps, self.devices)):
+        precision = config.precision(task, self.devices)
+        if not (evaluator := Evaluator(task, problem, split, eval_steps, self.devices, precision)):
             raise UserError(f"{data_dir or config.data_dir} has no {split} split")
         own_output = "/autoregressive" * config.hparams.values().get("run_autoregressive", False)
         described = {"split": split, "protocol": f"{config.problem}/{problem.protocol}{own_output}"}

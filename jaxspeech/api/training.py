@@ -15,6 +15,7 @@ from jaxspeech.devices import Devices, MeshLike, cache_compilations
 from jaxspeech.errors import TrainingError, UserError, abridged
 from jaxspeech.hparams import Overrides, spell
 from jaxspeech.recipes.catalogue import first_member
+from jaxspeech.recipes.choosing import choose, remember
 from jaxspeech.recipes.config import Config
 from jaxspeech.recipes.configuring import configure
 from jaxspeech.storage import PathLike
@@ -122,17 +123,22 @@ class Training:
                 raise UserError(
                     f"{folder.path} holds a run on other data than {data_dir} now has; choose another folder"
                 )
-            self.config = dataclasses.replace(
+            config = dataclasses.replace(
                 config, data_dir=str(storage.absolute(data_dir)), data_fingerprint=data.fingerprint
             )
-            self.trainer = config.make_trainer(data.assets, devices)
-            self._feed = Feed(data, config.random_seed, self.trainer.devices, self.trainer.steps_per_dispatch)
+            choices = choose(config, data.assets, devices)
+        choices = hosts.gather(choices)[0]  # The chief's, since timings differ between hosts.
+        with hosts.together():
+            self.config = remember(config, choices, devices)
+            self.trainer = self.config.make_trainer(data.assets, devices)
+            self._feed = Feed(data, config.random_seed, self.trainer)
         _check_hosts_agree({"data": data.fingerprint[:8], "a run in output_dir": bool(stored)})
         self._warm_arrays = self._adopt(warm) if warm else None
         parameters = parameter_count(self.trainer.shapes().variables)
         log.info(
             "%s (%s), %s parameters, on %s", config.model, config.hparams_set, f"{parameters:,}", devices
         )
+        log.info("computing with %s", ", ".join(f"{name}={choice}" for name, choice in choices.items()))
 
     def fit(
         self,
@@ -206,7 +212,12 @@ class Training:
             self.config.for_evaluation().make_task(self._data.assets),
         )
         evaluator = Evaluator(
-            task, self._data, stopping.eval_split, max_batches, Devices(self.trainer.devices.mesh)
+            task,
+            self._data,
+            stopping.eval_split,
+            max_batches,
+            Devices(self.trainer.devices.mesh),
+            self.trainer.precision,
         )
         if not evaluator:
             if stopping.eval_split != "valid":

@@ -9,6 +9,7 @@ at convolutions over very few channels. The tuned forms avoid all three.
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from jaxtyping import Array, Float, Int
 
 _FEW_CHANNELS = 4
+_statistic = functools.partial(jnp.matmul, precision="highest")
 
 
 class Pooled(NamedTuple):
@@ -85,14 +87,14 @@ def patch_conv_pool(x: Float[Array, "B H W C"], kernel: Float[Array, "3 3 C O"])
 @jax.custom_jvp
 def _sum_of_squares(patches: Float[Array, "B P N"], kernel: Float[Array, "B P O"], y: Array) -> Array:
     """For `y = patches.mT @ kernel`. The kernel's gradient then needs no backward pass over y."""
-    return (kernel * (patches @ y)).sum(1)
+    return (kernel * _statistic(patches, y)).sum(1)
 
 
 @_sum_of_squares.defjvp
 def _sum_of_squares_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
     patches, kernel, y = primals
-    correlation = patches @ y
-    change = tangents[1] * correlation + kernel * (tangents[0] @ y)
+    correlation = _statistic(patches, y)
+    change = tangents[1] * correlation + kernel * _statistic(tangents[0], y)
     return (kernel * correlation).sum(1), 2 * change.sum(1)
 
 

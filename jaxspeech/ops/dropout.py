@@ -12,10 +12,18 @@ import jax.numpy as jnp
 
 def random_bits(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     """32 uniform bits for each element."""
-    first, second = jax.random.key_data(key)[:2]
     index = jnp.zeros(shape, jnp.uint32)
     for axis, size in enumerate(shape):  # Unlike one reshaped iota, each device can count its own part.
         index = index * jnp.uint32(size) + jax.lax.broadcasted_iota(jnp.uint32, shape, axis)
+    return hashed(index, *key_words(key))
+
+
+def key_words(key: jax.Array) -> jax.Array:
+    return jax.random.key_data(key)[:2]
+
+
+def hashed(index: jax.Array, first: jax.Array, second: jax.Array) -> jax.Array:
+    """The bits of the elements at `index`, given the key's two words. All are uint32."""
     # Xor-shifts and odd multipliers are bijections. Keying twice keeps the streams of two keys
     # from being shifted copies of each other.
     x = (index + first) * jnp.uint32(0x9E3779B1)
@@ -28,8 +36,12 @@ def dropout(x: jax.Array, rate: float, *, key: jax.Array | None) -> jax.Array:
     """Zeroes each element with probability `rate` and rescales the rest. No key, no dropout."""
     if key is None or rate == 0:
         return x
-    kept = random_bits(key, x.shape) >= jnp.uint32(int(rate * 2**32))
-    return jnp.where(kept, x * (1 / (1 - rate)), 0)
+    return drop(x, rate, random_bits(key, x.shape))
+
+
+def drop(x: jax.Array, rate: float, bits: jax.Array) -> jax.Array:
+    """`dropout`, given each element's bits."""
+    return jnp.where(bits >= jnp.uint32(int(rate * 2**32)), x * (1 / (1 - rate)), 0)
 
 
 class Dropout(nn.Module):

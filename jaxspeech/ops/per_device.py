@@ -60,6 +60,11 @@ def over_rows(function: Callable[..., Any], *, shared: int = 0, total: Any = Fal
     return call
 
 
+def dividing(name: str, size: int) -> str | None:
+    """For a `PartitionSpec`: the mesh axis `name`, if it has several devices and they can share `size`."""
+    return name if axis_size(name) > 1 and size % axis_size(name) == 0 else None
+
+
 def where_rows(condition: jax.Array, chosen: Any, other: Any) -> Any:
     """`jnp.where` by row, over two trees whose arrays have the batch first."""
     return jax.tree.map(

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxspeech.ops import twins
+from jaxspeech.ops.precision import as_operand
 
 Multiply = Callable[[str, jax.Array], jax.Array]
 """`multiply(name, x)` is `x @ kernels[name]`. A step calls it exactly once for each kernel."""
@@ -60,6 +61,7 @@ _product.defvjp(
 def _forward(
     step: Step, kernels: Mapping[str, jax.Array], constants: Any, state: Any, xs: Any
 ) -> tuple[Any, Any]:
+    kernels = jax.tree.map(as_operand, kernels)
     transposed = {name: kernel.T for name, kernel in kernels.items()}
 
     def run(probes: Any, constants: Any, state: Any, xs: Any) -> tuple[Any, Any]:
@@ -78,7 +80,7 @@ def _forward(
 
     # The gradient of zeros added to a product is the gradient that reached the product.
     leading = jax.tree.leaves(xs)[0].shape[:2]
-    probes = {name: jnp.zeros((*leading, kernel.shape[1]), kernel.dtype) for name, kernel in kernels.items()}
+    probes = {name: jnp.zeros((*leading, kernel.shape[1])) for name, kernel in kernels.items()}
     result, pull, inputs = jax.vjp(run, probes, constants, state, xs, has_aux=True)
     return result, (pull, inputs)
 

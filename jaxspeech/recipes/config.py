@@ -9,14 +9,16 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import optax
 from etils import epath
 
-from jaxspeech import storage
+from jaxspeech import hardware, storage
 from jaxspeech.batches import Assets, BatchHParams
 from jaxspeech.devices import Devices
 from jaxspeech.errors import MissingDataError, UserError
 from jaxspeech.hparams import HParams, Overrides, spell
+from jaxspeech.ops.precision import Precision, PrecisionHParams
 from jaxspeech.problems.base import Problem
 from jaxspeech.problems.mixture import Mixture, MixtureHParams
 from jaxspeech.recipes.catalogue import SETS, first_member, members, use_of
@@ -28,11 +30,15 @@ from jaxspeech.training.loop import LoopHParams
 from jaxspeech.training.optimizers import OptimizerHParams, make_optimizer
 from jaxspeech.training.schedules import ScheduleHParams, make_schedule
 from jaxspeech.training.sharding import ShardingHParams
+from jaxspeech.training.state import parameter_count
 from jaxspeech.training.step import Trainer
 from jaxspeech.training.stopping import StoppingHParams
 
 _TRAINING = (OptimizerHParams, ScheduleHParams, LoopHParams, StoppingHParams, ShardingHParams)
 TRAINING_ONLY = frozenset(HParams(group() for group in (*_TRAINING, MixtureHParams)).values())
+
+_WORTH_NARROWING = 5_000_000
+"""Parameters. On a CPU, a smaller model's products are too narrow to repay the rounding of their operands."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +49,7 @@ class Config:
       data_dir: Where the data was when the run was last trained.
       data_fingerprint: A hash of that data. An imported run has none until it is trained.
       usr_dir: The folder of the user's own code that was loaded, if one was.
+      choices: For each kind of device that it has trained on, the `precision` and any `attention_kernel`.
     """
 
     problem: str
@@ -53,6 +60,7 @@ class Config:
     data_dir: str | None = None
     data_fingerprint: str | None = None
     usr_dir: str | None = None
+    choices: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
         return {**vars(self), "hparams": self.hparams.values()}
@@ -90,7 +98,8 @@ class Config:
     def for_every_host(self) -> dict[str, Any]:
         """What may change on resuming, but must be alike on hosts that take their steps together."""
         return HParams(
-            self.hparams[group] for group in (*_TRAINING, use_of(self.model, self.problem).hparams)
+            self.hparams[group]
+            for group in (*_TRAINING, PrecisionHParams, use_of(self.model, self.problem).hparams)
         ).values()
 
     def for_evaluation(self, overrides: Overrides = None) -> Config:
@@ -163,8 +172,28 @@ class Config:
     def make_schedule(self) -> optax.Schedule:
         return make_schedule(self.hparams[ScheduleHParams], self.hparams[LoopHParams].train_steps)
 
+    def choices_on(self, devices: Devices) -> Mapping[str, Any]:
+        """What the run took when it last trained on this kind of device."""
+        return self.choices.get(hardware.kind(devices.first), {})
+
+    def precision(self, task: Task, devices: Devices) -> Precision:
+        """No timing decides it, so two runs of one command on one machine compute alike."""
+        if (asked := self.hparams[PrecisionHParams].precision) != "auto":
+            return asked
+        if before := self.choices_on(devices).get("precision"):
+            return before
+        gains = hardware.has_bfloat16(devices.first) and (
+            devices.platform != "cpu"
+            or parameter_count(jax.eval_shape(task.init, jax.random.key(0))) >= _WORTH_NARROWING
+        )
+        return "bfloat16" if gains else "float32"
+
     def make_trainer(self, assets: Assets, devices: Devices) -> Trainer:
-        hparams, task, names = self.hparams, self.make_task(assets), list(members(self.problem))
+        values, names = self.hparams.values(), list(members(self.problem))
+        hparams = self.hparams.replace(
+            {name: choice for name, choice in self.choices_on(devices).items() if values.get(name) == "auto"}
+        )
+        task = dataclasses.replace(self, hparams=hparams).make_task(assets)
         sharding.check(devices.mesh, hparams.values())
         return Trainer(
             Mixed(task, names, hparams[MixtureHParams]) if len(names) > 1 else task,
@@ -172,6 +201,7 @@ class Config:
             devices,
             rows=hparams[BatchHParams].batch_size,
             seed=self.random_seed,
+            precision=self.precision(task, devices),
             steps_per_dispatch=hparams[LoopHParams].steps_per_dispatch
             or (1 if devices.platform == "cpu" else 8),
             ema_decay=hparams[OptimizerHParams].ema_decay,
@@ -199,6 +229,7 @@ def default_hparams(problem: str, model: str) -> HParams:
         *data.task.groups,
         use_of(model, problem).hparams,
         BatchHParams,
+        PrecisionHParams,
         *_TRAINING,
     )
     return HParams(group() for group in groups)

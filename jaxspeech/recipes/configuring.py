@@ -65,7 +65,8 @@ def configure(
         inherited = {name: value for name, value in warm.shaping().items() if name in known}
     chosen = defaults.replace(named.values, entry.preset, displaced, inherited, overrides)
     chosen = _fit_schedule(chosen, settled=resumed or "warmup_steps" in overrides)
-    config = Config(problem, model, hparams_set, random_seed, chosen, usr_dir=next(iter(USER_FOLDERS), None))
+    usr_dir, choices = next(iter(USER_FOLDERS), None), stored.choices if stored else {}
+    config = Config(problem, model, hparams_set, random_seed, chosen, usr_dir=usr_dir, choices=choices)
     _check(config)
     return config
 

@@ -75,7 +75,11 @@ _ORIGINAL: dict[str, Any] = {
     "warmup_steps": 0,
     "train_steps": 100_000,
 }
-_add_set("transformer_xl_original", "The original program's defaults.", _ORIGINAL | {"d_embed": 500})
+_add_set(
+    "transformer_xl_original",
+    "The original program's defaults.",
+    _ORIGINAL | {"d_embed": 500, "precision": "float32"},
+)
 
 # fmt: off
 _COLUMNS = (

@@ -52,5 +52,6 @@ _CAFFE2 = {
     "warmup_steps": 0,
     "clip_gradients": 1.0,
     "train_steps": 10_000,
+    "precision": "float32",
 }
 SETS.add("seq2seq_caffe2", SetEntry("The original program's defaults.", "seq2seq", "translate", _CAFFE2))

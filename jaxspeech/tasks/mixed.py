@@ -58,7 +58,7 @@ class Mixed(Task):
 
     def _attributed(self, outcome: Outcome, carries: Any, batch: Batch) -> Outcome:
         weight = batch["weight"].reshape(len(batch["problem"]), -1).sum(1)
-        counts = weight @ jax.nn.one_hot(batch["problem"], len(self._names))
+        counts = (weight[:, None] * jax.nn.one_hot(batch["problem"], len(self._names))).sum(0)
         sums = {**outcome.sums, "problem_count": counts}
         if not self._takes_turns:
             return outcome._replace(sums=sums, carry=[outcome.carry])

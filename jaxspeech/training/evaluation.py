@@ -9,6 +9,7 @@ from jaxspeech import console
 from jaxspeech.batches import Batch, Split, row_count
 from jaxspeech.devices import Devices
 from jaxspeech.hparams import Overrides
+from jaxspeech.ops.precision import Precision, computed_in
 from jaxspeech.problems.base import Problem
 from jaxspeech.tasks.base import Sums, Task, Variables
 from jaxspeech.training import sharding
@@ -25,17 +26,27 @@ def add_sums(total: Sums | None, sums: Sums) -> dict[str, np.ndarray]:
 class Evaluator:
     """Scores variables on a split, or on its first `max_batches`. It compiles once for each shape of batch.
 
-    It is false if no problem has the split.
+    It is false if no problem has the split. `precision` is that of the loss; decoding is in float32.
     """
 
     def __init__(
-        self, task: Task, problem: Problem, split: Split, max_batches: int | None, devices: Devices
+        self,
+        task: Task,
+        problem: Problem,
+        split: Split,
+        max_batches: int | None,
+        devices: Devices,
+        precision: Precision,
     ) -> None:
         self._task, self._parts, self._devices = task, problem.parts, devices
         self._split, self._max_batches = split, max_batches
         self._batches = {name: part.eval_batches(split)[:max_batches] for name, part in self._parts.items()}
         self._start = devices.jit(task.initial_carry, static_argnums=0, out_shardings=devices.rows)
-        self._step = devices.jit(self._forward, out_shardings=(devices.rows, devices.whole), donate_argnums=1)
+        self._step = devices.jit(
+            computed_in(precision, self._forward),
+            out_shardings=(devices.rows, devices.whole),
+            donate_argnums=1,
+        )
 
     def __bool__(self) -> bool:
         return any(map(len, self._batches.values()))

@@ -1,4 +1,4 @@
-"""Training batches, read ahead on one thread and grouped for a dispatch."""
+"""Training batches, read ahead on one thread, grouped for a dispatch, and copied to the devices early."""
 
 import time
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ from jaxspeech.batches import Batch
 from jaxspeech.devices import Devices
 from jaxspeech.problems.base import Problem
 from jaxspeech.training.state import TrainState
+from jaxspeech.training.step import Placed, Trainer
 
 
 def prefetch(batches: Any, devices: Devices, ahead: int = 4) -> Iterator[Batch]:
@@ -21,18 +22,29 @@ def prefetch(batches: Any, devices: Devices, ahead: int = 4) -> Iterator[Batch]:
 class Feed:
     """`waited` is the seconds that the step has had to wait for it."""
 
-    def __init__(self, problem: Problem, seed: int, devices: Devices, group: int) -> None:
-        self._problem, self._seed, self._devices, self._group = problem, seed, devices, group
+    def __init__(self, problem: Problem, seed: int, trainer: Trainer) -> None:
+        self._problem, self._seed, self._place = problem, seed, trainer.place
+        self._devices, self._group = trainer.devices, trainer.steps_per_dispatch
+        self._staged: Placed | None = None
         self._batches: Iterator[Batch] = iter(())
         self._held: list[Batch] = []
         self._until = 0
         self._unsteered = problem.train_batches(seed)  # Here, a mistake in the data still comes first.
         self.waited = 0.0
 
-    def take(self, state: TrainState, step: int, stop: int) -> list[Batch]:
+    def take(self, state: TrainState, step: int, stop: int) -> Placed:
         """The batches from `step` on that have one shape and fit one dispatch. Steps must come in order."""
         if step >= self._until:
             self._read_from(state, step)
+        placed, self._staged = self._staged or self._next(step, stop), None
+        return placed
+
+    def stage(self, step: int, stop: int) -> None:
+        """Gets the next `take` under way, unless its batches depend on a state that is still to come."""
+        if step < min(stop, self._until):
+            self._staged = self._next(step, stop)
+
+    def _next(self, step: int, stop: int) -> Placed:
         start, group = time.perf_counter(), list[Batch]()
         while len(group) < min(self._group, min(stop, self._until) - step):
             batch = self._held.pop() if self._held else next(self._batches)
@@ -41,7 +53,7 @@ class Feed:
                 break
             group.append(batch)
         self.waited += time.perf_counter() - start
-        return group
+        return self._place(group)
 
     def _read_from(self, state: TrainState, step: int) -> None:
         batches, self._until = self._unsteered, len(self._unsteered)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.extend.core
 
+from jaxspeech import hardware
 from jaxspeech.ops import twins
 from jaxspeech.training.step import Trainer
 
@@ -43,7 +44,7 @@ def collectives(hlo: str) -> list[Collective]:
 
 
 def flops(trainer: Trainer) -> int:
-    """Of the products and convolutions in the gradient of a whole batch.
+    """Of the products and convolutions in the gradient of a whole batch, less what `remat` repeats.
 
     XLA's own figure counts a loop's body once, which would leave out all scanned layers but one.
     """
@@ -55,10 +56,20 @@ def flops(trainer: Trainer) -> int:
     return _count(traced.jaxpr)
 
 
+def peak_rate(trainer: Trainer) -> float | None:
+    """Tokens or clips a second, were known accelerators to do the model's `flops` at their peak."""
+    peak = hardware.peak_flops(trainer.devices.first)
+    return peak and peak * trainer.devices.mesh.size * trainer.task.batch_shapes()["weight"].size / flops(
+        trainer
+    )
+
+
 def _count(jaxpr: Any) -> int:
     total = 0
     for equation in jaxpr.eqns:
         kind, options = equation.primitive.name, equation.params
+        if "rematted_computation" in str(equation.source_info.name_stack):
+            continue
         if kind == "dot_general":
             summed = (equation.invars[0].aval.shape[axis] for axis in options["dimension_numbers"][0][0])
             total += 2 * equation.outvars[0].aval.size * math.prod(summed)

@@ -16,7 +16,7 @@ from jaxspeech import console, hosts
 from jaxspeech.errors import DivergedError
 from jaxspeech.hparams import Group, hparam
 from jaxspeech.tasks.base import Sums, Variables
-from jaxspeech.training import signals
+from jaxspeech.training import inspection, signals
 from jaxspeech.training.checkpoint_writer import CheckpointWriter
 from jaxspeech.training.evaluation import add_sums
 from jaxspeech.training.feed import Feed
@@ -106,6 +106,7 @@ class Loop:
     after_dispatch: Callable[[TrainState, int], None] = lambda state, step: None
 
     def run(self, state: TrainState) -> None:
+        self._peak_rate = inspection.peak_rate(self.trainer)
         step, wishes, reason = int(state.step), Wishes(), None
         began = saved = time.perf_counter()
         with signals.deferred() as signalled, console.progress("training", self.cadence.last, step) as report:
@@ -141,11 +142,12 @@ class Loop:
         """Goes on to the next step that is logged, or until some host has a wish."""
         stop, totals, running, agreed, voting = self.cadence.next_stop(step), None, None, Wishes(), Wishes()
         while step < stop and not any(agreed):
-            group = self.feed.take(state, step, stop)
-            state, sums = self.trainer.step(state, group)
+            placed = self.feed.take(state, step, stop)
+            state, sums = self.trainer.dispatch(state, *placed)
             # Reading the dispatch before this one keeps the devices busy while the host waits.
             totals, running = running and _finite(add_sums(totals, running), step), sums
-            step += len(group)
+            step += int(placed.steps)
+            self.feed.stage(step, self.cadence.next_stop(step))
             agreed, voting = _read(voting), self.trainer.devices.vote(np.array(wish(step), np.int32))
             self.checkpoints.check()
             self.after_dispatch(state, step)
@@ -163,8 +165,12 @@ class Loop:
             "steps_per_second": steps / seconds,
             f"{task.unit}_per_second": float(totals["count"] / seconds),
         }
+        speed = f"{totals['count'] / seconds:,.0f} {task.unit}/s"
+        if self._peak_rate:
+            row["flop_utilisation"] = float(totals["count"] / seconds / self._peak_rate)
+            speed += f", {row['flop_utilisation']:.1%} of peak FLOPs"
         left = _clock((self.cadence.last - step) * seconds / steps)
-        self.metrics.write(row, f"; {totals['count'] / seconds:,.0f} {task.unit}/s, {left} left")
+        self.metrics.write(row, f"; {speed}, {left} left")
 
     def _validate(self, state: TrainState, step: int) -> Score | None:
         if self.evaluate is None or not self.cadence.evaluates(step):

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ import optax
 
 from jaxspeech.batches import Batch, pad_rows
 from jaxspeech.devices import Devices, put
+from jaxspeech.ops.precision import Precision, computed_in
 from jaxspeech.tasks.base import Sums, Task
 from jaxspeech.training import sharding
 from jaxspeech.training import state as states
@@ -18,11 +19,19 @@ from jaxspeech.training.accumulation import accumulated_gradients
 from jaxspeech.training.state import TrainState
 
 
+class Placed(NamedTuple):
+    """The batches of one dispatch, stacked on the devices. The first `steps` of them are real."""
+
+    batches: Batch
+    steps: np.int32
+
+
 class Trainer:
     """A task and an optimiser on a mesh. The state that `step` is given is donated.
 
     Args:
       rows: Rows in a batch, before it is padded for the devices.
+      precision: Of the products in the gradient. The optimiser's are float32.
       steps_per_dispatch: The most batches that one call of `step` takes.
       accumulate: The parts that a batch goes through the model in.
       ema_decay: If not 0, the decay of a moving average of the variables.
@@ -37,13 +46,14 @@ class Trainer:
         *,
         rows: int,
         seed: int,
+        precision: Precision = "float32",
         steps_per_dispatch: int = 1,
         accumulate: int = 1,
         fully_sharded: bool = False,
         ema_decay: float = 0.0,
         frozen: bool = False,
     ) -> None:
-        self.task, self.steps_per_dispatch = task, steps_per_dispatch
+        self.task, self.precision, self.steps_per_dispatch = task, precision, steps_per_dispatch
         self.devices = devices = Devices(devices.mesh, parts=accumulate)
         self._optimizer, self._rows, self._seed = optimizer, rows, seed
         self._accumulate, self._ema_decay, self._frozen = accumulate, ema_decay, frozen
@@ -69,12 +79,16 @@ class Trainer:
 
     def step(self, state: TrainState, batches: Sequence[Batch]) -> tuple[TrainState, Sums]:
         """One update for each batch; they must have one shape. The metrics are their totals."""
+        return self.dispatch(state, *self.place(batches))
+
+    def place(self, batches: Sequence[Batch]) -> Placed:
+        """Starts to copy batches to the devices, as `dispatch` takes them."""
         own = [self.devices.own_rows(batch) for batch in batches]
         stacked = {
             name: pad_rows(np.stack([rows[name] for rows in own]), self.steps_per_dispatch) for name in own[0]
         }
         placed = jax.make_array_from_process_local_data(self.devices.stacked_rows, stacked)
-        return self.dispatch(state, placed, np.int32(len(batches)))
+        return Placed(placed, np.int32(len(batches)))
 
     def trace(self) -> jax.stages.Traced:
         """`dispatch` for the task's largest batch, from shapes alone."""
@@ -137,7 +151,7 @@ class Trainer:
 
     def _one_step(self, state: TrainState, batch: Batch) -> tuple[TrainState, Sums]:
         key = jax.random.fold_in(self._key(1), state.step)
-        gradients, norms, outcome = accumulated_gradients(
+        gradients, norms, outcome = computed_in(self.precision, accumulated_gradients)(
             self.task, self._accumulate, self._gathered(state.variables), state.carry, batch, key=key
         )
         gradients = self._gathered(gradients)  # Or a table's gradient is made by gathering the batch.

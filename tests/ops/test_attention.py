@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jaxspeech.ops.attention import Operands, head_major_attention, plain_attention, relative_shift
+from jaxspeech.ops.attention.whole import Operands, head_major_attention, plain_attention, relative_shift
 
 
 @settings(max_examples=25)

@@ -8,6 +8,7 @@ import jax
 
 from jaxspeech.errors import UserError
 from jaxspeech.hparams import Group, hparam, spell
+from jaxspeech.ops.attention import Kernel
 
 _USUAL_CUTOFFS = (2000, 10_000, 50_000)
 
@@ -33,6 +34,11 @@ class StackHParams(Group):
     )
     remat: bool = hparam(
         False, "Compute each layer again for the gradient, and keep only its input.", may_change=True
+    )
+    attention_kernel: Kernel = hparam(
+        "auto",
+        "`blockwise` and `fused` never hold all the scores; `fused` needs a GPU or TPU.",
+        may_change=True,
     )
 
     mem_len: int = hparam(70, "Positions of memory.", least=0)

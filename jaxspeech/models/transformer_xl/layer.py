@@ -19,7 +19,7 @@ from jaxspeech.ops.linear import Linear
 from jaxspeech.ops.per_device import by_rows
 
 if TYPE_CHECKING:
-    from jaxtyping import Array, Bool, Float, Int
+    from jaxtyping import Array, Float, Int
 
 LayerNorm = functools.partial(nn.LayerNorm, epsilon=1e-12, use_fast_variance=False)
 
@@ -55,18 +55,26 @@ class Attention(nn.Module):
         biases: Float[Array, "2 H d"],
         memory: Float[Array, "B M D"],
         positions: Float[Array, "M+T D"],
-        visible: Bool[Array, "B T M+T"],
+        lengths: Int[Array, "B"],
         *,
         train: bool,
     ) -> tuple[Float[Array, "B T D"], Float[Array, "B T D"]]:
-        """The result, and what the memory keeps of this segment."""
+        """The result, and what the memory keeps of this segment. `lengths` are those of the valid memory."""
         # Projected on its own, the memory needs no input gradient.
         keys, values = (
             self.heads(jnp.concatenate([part(memory), part(x)], axis=1)) for part in (self.key, self.value)
         )
         operands = Operands(*self._queries(x, biases), keys, values, self.project_positions(positions))
         key = self.make_rng("dropout") if train else None
-        return self._join(relative_attention(operands, visible, self.hparams.dropatt, key)), x
+        attended = relative_attention(
+            operands,
+            lengths,
+            same_length=self.hparams.same_length,
+            rate=self.hparams.dropatt,
+            key=key,
+            kernel=self.hparams.attention_kernel,
+        )
+        return self._join(attended), x
 
     def cached(
         self,

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxspeech.models.transformer_xl.hparams import StackHParams
 
 if TYPE_CHECKING:
-    from jaxtyping import Array, Bool, Float, Int
+    from jaxtyping import Array, Float, Int
 
 
 @flax.struct.dataclass
@@ -24,12 +24,6 @@ class Memory:
     @property
     def size(self) -> int:
         return self.layers.shape[2]
-
-    def visible(self, queries: int, *, same_length: bool) -> Bool[Array, "B T M+T"]:
-        keys = jnp.arange(self.size + queries)[None]
-        distance = self.size + jnp.arange(queries)[:, None] - keys
-        in_reach = (distance >= 0) & (distance <= (self.size if same_length else self.size + queries))
-        return in_reach[None] & (keys >= self.size - self.length[:, None])[:, None]
 
     def advance(self, inputs: Float[Array, "L B T D"], counts: Int[Array, "B"]) -> Memory:
         """Takes in each row's first `counts` positions, as constants for the next segment."""

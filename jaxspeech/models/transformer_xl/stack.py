@@ -43,14 +43,13 @@ class Stack(nn.Module):
         """Reads one segment. A row's real positions are its first `counts`."""
         hparams, length = self.hparams, x.shape[1]
         positions = self.drop(sinusoid(np.arange(memory.size + length)[::-1], hparams), train)
-        visible = memory.visible(length, same_length=hparams.same_length)
         key = self.make_rng("dropout") if train else None
 
         def step(h: Array, own: Any) -> tuple[Array, Array]:
             index, params, biases, past = own
             rngs = None if key is None else {"dropout": jax.random.fold_in(key, index)}
             h, kept = _bind(hparams, params, rngs)(
-                by_rows(h), biases, by_rows(past), positions, visible, train=train
+                by_rows(h), biases, by_rows(past), positions, memory.length, train=train
             )
             return by_rows(h), by_rows(kept)
 
@@ -86,6 +85,6 @@ def _bind(hparams: StackHParams, params: Any, rngs: Any = None) -> Layer:
 
 def _init_layers(key: Array, hparams: StackHParams) -> Any:
     h, biases = jnp.zeros((1, 1, hparams.d_model)), jnp.zeros((2, hparams.n_head, hparams.d_head))
-    inputs = h, biases, h[:, :0], h[0], jnp.ones((1, 1, 1), bool)
+    inputs = h, biases, h[:, :0], h[0], jnp.zeros(1, jnp.int32)
     keys = jax.random.split(key, hparams.n_layer)
     return jax.vmap(lambda key: Layer(hparams, parent=None).init(key, *inputs)["params"])(keys)

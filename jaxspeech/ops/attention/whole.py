@@ -1,4 +1,4 @@
-"""Transformer-XL's attention, with scores from content and from relative position."""
+"""Attention from the whole array of scores: the plain twin, and its form for a CPU."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from jaxspeech.ops import twins
 from jaxspeech.ops.dropout import dropout
 
 if TYPE_CHECKING:
-    from jaxtyping import Array, Bool, Float
+    from jaxtyping import Array, Bool, Float, Int
 
 
-_HIDDEN = -1e30
+HIDDEN = -1e30
 _barrier = jax.lax.optimization_barrier
 
 
@@ -43,7 +43,7 @@ def attend(
 ) -> Float[Array, "B H T d"]:
     """Softmax attention over the visible keys, with dropout on its probabilities."""
     scores = (jnp.einsum("bhtd,bhsd->bhts", query, keys) + position_scores) * query.shape[-1] ** -0.5
-    probabilities = jax.nn.softmax(jnp.where(visible[:, None], scores, _HIDDEN))
+    probabilities = jax.nn.softmax(jnp.where(visible[:, None], scores, HIDDEN))
     return jnp.einsum("bhts,bhsd->bhtd", dropout(probabilities, rate, key=key), values)
 
 
@@ -57,10 +57,20 @@ class Operands(NamedTuple):
     positions: Float[Array, "H S d"]
 
 
-def relative_attention(
+def visible_keys(
+    lengths: Int[Array, "B"], queries: int, size: int, same_length: bool
+) -> Bool[Array, "B T S"]:
+    """A query sees the newest `lengths` of its row's memory, and the segment up to itself."""
+    memory, keys = size - queries, jnp.arange(size)[None]
+    distance = memory + jnp.arange(queries)[:, None] - keys
+    in_reach = (distance >= 0) & (distance <= (memory if same_length else size))
+    return in_reach[None] & (keys >= memory - lengths[:, None])[:, None]
+
+
+def whole_attention(
     x: Operands, visible: Bool[Array, "B T S"], rate: float, key: Array | None
 ) -> Float[Array, "B H T d"]:
-    """A segment's attention. No later key than a query's own may be visible to it."""
+    """No later key than a query's own may be visible to it."""
     tuned, plain = (functools.partial(f, rate) for f in (head_major_attention, plain_attention))
     return twins.choose(x, visible, key, tuned=tuned, plain=plain)
 
@@ -90,7 +100,7 @@ def _forward(rate: float, x: Operands, visible: Array, key: Array | None) -> tup
     by_distance = (position @ positions.mT).reshape(heads, rows, -1)
     shifted = _barrier(by_distance[..., queries - 1 : queries - 1 + queries * size])
     scores = content @ keys.mT + shifted.reshape(heads, rows, queries, size)
-    probabilities = jax.nn.softmax(jnp.where(visible[None], scores, _HIDDEN))
+    probabilities = jax.nn.softmax(jnp.where(visible[None], scores, HIDDEN))
     dropped = probabilities * dropout(jnp.ones((rows, heads, queries, size)), rate, key=key).swapaxes(0, 1)
     result = dropped @ values
     return result.swapaxes(0, 1), (

@@ -1,0 +1,113 @@
+"""Attention that holds one tile of scores at a time, in both passes: its layout, mesh and gradient."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any, Protocol
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import PartitionSpec
+
+from jaxspeech.ops import dropout
+from jaxspeech.ops.attention.tiles import Tiling
+from jaxspeech.ops.attention.whole import Operands
+from jaxspeech.ops.per_device import DATA_AXIS, MODEL_AXIS, dividing
+from jaxspeech.ops.precision import as_operand
+
+if TYPE_CHECKING:
+    from jaxtyping import Array, Float, Int
+
+
+class Sweep(Protocol):
+    """A way to go through the tiles.
+
+    Its operands are padded. Keys, values and positions have the depth before the length, so that
+    a TPU does not pad each of them to 128. `heads` has the scalars of a `Head`.
+    """
+
+    def sizes(self, queries: int, memory: int, depth: int) -> tuple[int, int]:
+        """The side of a tile, and the depth to pad to."""
+
+    def forward(
+        self, tiling: Tiling, x: Operands, heads: Int[Array, "B H 1 4"]
+    ) -> tuple[Float[Array, "B H T d"], Float[Array, "B H 1 T"]]:
+        """The result, and each query's log normaliser."""
+
+    def backward(self, tiling: Tiling, x: Operands, heads: Array, *upstream: Array) -> Operands:
+        """The gradients, with each row's own for the positions. `upstream` is as in `Upstream`."""
+
+
+def tiled_attention(
+    sweep: Sweep, x: Operands, lengths: Int[Array, "B"], key: Array | None, *, same_length: bool, rate: float
+) -> Float[Array, "B H T d"]:
+    """Each device takes its own rows and heads."""
+    (rows, heads, queries, depth), size = x.content_query.shape, x.keys.shape[2]
+    side, _ = sweep.sizes(queries, size - queries, depth)
+    tiling = Tiling(side, queries, size - queries, same_length, 0.0 if key is None else rate, depth**-0.5)
+    local = functools.partial(_attention, sweep, tiling)
+    data, model = dividing(DATA_AXIS, rows), dividing(MODEL_AXIS, heads)
+    if data or model:
+        own = PartitionSpec(data, model)
+        specs = Operands._make([own, own, own, own, PartitionSpec(model)]), own
+        local = jax.shard_map(local, in_specs=specs, out_specs=own, check_vma=False)
+    return local(x, _head_scalars(tiling, heads, lengths, key))
+
+
+def _head_scalars(tiling: Tiling, heads: int, lengths: Array, key: Array | None) -> Int[Array, "B H 1 4"]:
+    scores = jnp.uint32(tiling.queries * (tiling.memory + tiling.queries) % 2**32)
+    first_score = jnp.arange(len(lengths) * heads, dtype=jnp.uint32).reshape(-1, heads) * scores
+    words = jnp.zeros(2, jnp.uint32) if key is None else dropout.key_words(key)
+    scalars = jnp.broadcast_arrays(tiling.memory - lengths[:, None], first_score, *words)
+    return jnp.stack([scalar.astype(jnp.int32) for scalar in scalars], axis=-1)[:, :, None]
+
+
+def _padded(tiling: Tiling, depth: int, x: Operands) -> Operands:
+    lead, trail = tiling.lead, -tiling.queries % tiling.side
+
+    def pad(part: Array, before: int, after: int) -> Array:
+        return jnp.pad(part, [(0, 0)] * (part.ndim - 2) + [(before, after), (0, depth - part.shape[-1])])
+
+    return Operands(
+        pad(x.content_query, 0, trail),
+        pad(x.position_query, 0, trail),
+        pad(x.keys, lead, trail).mT,
+        pad(x.values, lead, trail).mT,
+        pad(x.positions, lead + trail + 1, tiling.side - 1).mT,
+    )
+
+
+def _unpadded(tiling: Tiling, depth: int, x: Operands) -> Operands:
+    keys = slice(tiling.lead, tiling.lead + tiling.memory + tiling.queries)
+    return Operands(
+        x.content_query[..., : tiling.queries, :depth],
+        x.position_query[..., : tiling.queries, :depth],
+        x.keys[..., :depth, keys].mT,
+        x.values[..., :depth, keys].mT,
+        x.positions[..., :depth, 1 - tiling.side - tiling.memory - tiling.queries : 1 - tiling.side].mT,
+    )
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _attention(sweep: Sweep, tiling: Tiling, x: Operands, heads: Array) -> Array:
+    return _forward(sweep, tiling, x, heads)[0]
+
+
+def _forward(sweep: Sweep, tiling: Tiling, x: Operands, heads: Array) -> tuple[Array, Any]:
+    depth = x.keys.shape[-1]
+    x = _padded(tiling, sweep.sizes(tiling.queries, tiling.memory, depth)[1], jax.tree.map(as_operand, x))
+    result, normaliser = sweep.forward(tiling, x, heads)
+    result = result[..., : tiling.queries, :depth]
+    return result, (x, heads, result, normaliser)
+
+
+def _backward(sweep: Sweep, tiling: Tiling, saved: Any, gradient: Array) -> tuple[Operands, None]:
+    x, heads, result, normaliser = saved
+    missing = [(0, padded - own) for padded, own in zip(x.content_query.shape, result.shape, strict=True)]
+    gradient = gradient.astype(x.values.dtype)
+    expected = jnp.pad((gradient * result).sum(-1), missing[:3])[:, :, None]
+    parts = sweep.backward(tiling, x, heads, jnp.pad(gradient, missing), normaliser, expected)
+    return _unpadded(tiling, result.shape[-1], parts._replace(positions=parts.positions.sum(0))), None
+
+
+_attention.defvjp(_forward, _backward)
