@@ -25,17 +25,22 @@ _UNITS = {"B": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """Sizes are bytes on one chip. `memory` is None if the compiler refused without a figure."""
+    """Sizes are bytes on one chip. `memory` is None if the compiler refused without a figure.
+
+    `accessed` is the compiler's estimate of the bytes read and written, with a loop's body counted once.
+    """
 
     slice: str
     chips: int
     mesh: str
     parameters: int
+    precision: str
     flops: int
     fits: bool
     memory: int | None
     capacity: int
     arguments: int | None = None
+    accessed: int | None = None
     collectives: dict[str, dict[str, int]] = dataclasses.field(default_factory=dict)
 
     def __str__(self) -> str:
@@ -48,7 +53,7 @@ class Plan:
         return "\n".join(
             [
                 f"slice:        {self.slice}, {self.chips} chips, mesh {self.mesh}",
-                f"parameters:   {self.parameters:,}",
+                f"parameters:   {self.parameters:,}, with products in {self.precision}",
                 f"memory:       {used} of {_gib(self.capacity)} on each chip{held}",
                 f"FLOPs:        {self.flops:.3g} in a step, {self.flops / self.chips:.3g} on each chip",
                 f"collectives:  {', '.join(sent) or ('none' if self.fits else 'unknown')}",
@@ -75,6 +80,7 @@ class Planner:
             chips=len(self._chips),
             mesh=",".join(f"{axis}={size}" for axis, size in devices.mesh.shape.items()),
             parameters=parameter_count(trainer.shapes().variables),
+            precision=trainer.precision,
             flops=inspection.flops(trainer),
             fits=False,
             memory=None,
@@ -97,6 +103,7 @@ class Planner:
             fits=memory <= plan.capacity,
             memory=memory,
             arguments=sizes.argument_size_in_bytes,
+            accessed=int(compiled.cost_analysis()["bytes accessed"]),
             collectives={kind: dict(own) for kind, own in sent.items()},
         )
 

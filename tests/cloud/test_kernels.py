@@ -1,0 +1,95 @@
+"""Tiled attention at its real sizes: interpreted, compiled by the TPU compiler, and lowered for CUDA."""
+
+import functools
+
+import jax
+import pytest
+from jax.sharding import NamedSharding, PartitionSpec
+
+from jaxspeech import slices
+from jaxspeech.devices import Devices, parse_mesh
+from jaxspeech.ops.attention import trial
+from jaxspeech.ops.attention.blockwise import Blockwise
+from jaxspeech.ops.attention.fused import Gpu, Tpu
+from jaxspeech.ops.attention.trial import Case
+from jaxspeech.training import inspection
+from tests import processes
+from tests.ops import attention_cases as cases
+
+pytestmark = pytest.mark.cloud
+
+PUBLISHED = {
+    "wt103_base": (Case(2, 2, 150, 150, 41, False, 0), "bfloat16"),
+    "original": (Case(2, 2, 70, 70, 50, False, 0.1), "float32"),
+    "enwik8_base": (Case(2, 2, 512, 512, 64, False, 0), "bfloat16"),
+    "lm1b_large": (Case(2, 2, 32, 32, 80, False, 0.05), "bfloat16"),
+    "enwik8_large": (Case(2, 2, 768, 768, 128, False, 0.15), "bfloat16"),
+    "enwik8_large_evaluation": (Case(2, 2, 128, 3800, 128, True, 0), "bfloat16"),
+    "no_memory": (Case(2, 2, 130, 0, 64, True, 0.1), "float32"),
+}
+every_size = pytest.mark.parametrize(("case", "precision"), PUBLISHED.values(), ids=PUBLISHED)
+
+
+@every_size
+@pytest.mark.parametrize("sweep", [Blockwise(), Gpu(interpret=True), Tpu(interpret=True)], ids=str)
+def test_each_sweep_equals_the_plain_twin(sweep, case, precision):
+    cases.assert_equals_plain(sweep, case, precision)
+
+
+@every_size
+def test_the_gpu_kernels_lower(case, precision):
+    assert cases.lowered_for_cuda(case, precision).count("xla.gpu.triton") == 2
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_the_trial_passes_a_right_kernel(precision):
+    assert trial.try_fused(PUBLISHED["wt103_base"][0], precision, jax.devices()[0]).fault is None
+
+
+@pytest.fixture(autouse=True)
+def optimised():
+    """The other tests trade running speed for compiling speed, which would change the compiler's figures."""
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", True)
+
+
+@functools.cache
+def chips(name):
+    return slices.named(name).devices()
+
+
+def compiled(name, case, kernel, precision, mesh=""):
+    devices = Devices(parse_mesh(mesh, chips(name)))
+    specs = {1: ["data"], 3: ["model"], 4: ["data", "model"]}
+    shapes = cases.shapes(case)
+    places = jax.tree.map(lambda x: NamedSharding(devices.mesh, PartitionSpec(*specs[x.ndim])), shapes)
+    function = devices.jit(cases.with_kernel(case, kernel, precision), in_shardings=places)
+    return function.lower(*shapes).compile()
+
+
+@processes.isolated
+@every_size
+def test_the_tpu_kernels_compile(case, precision):
+    assert compiled("v5e-1", case, "fused", precision).as_text().count('"tpu_custom_call"') == 2
+
+
+@processes.isolated
+@pytest.mark.parametrize("name", ["v4-8", "v5p-8", "v6e-4"])
+def test_each_generation_compiles_them_under_a_mesh_and_gathers_nothing(name):
+    text = compiled(name, Case(4, 4, 256, 256, 64, True, 0.1), "fused", "bfloat16", "model=2").as_text()
+    assert text.count('"tpu_custom_call"') == 2
+    assert {collective.kind for collective in inspection.collectives(text)} == {"all-reduce"}
+
+
+@processes.isolated
+def test_fusing_at_least_halves_the_temporary_memory_of_enwik8_base():
+    temporary = {}
+    for kernel in ("plain", "fused"):
+        program = compiled("v5e-1", Case(24, 8, 512, 512, 64, False, 0), kernel, "bfloat16")
+        temporary[kernel] = program.memory_analysis().temp_size_in_bytes
+        accessed = program.cost_analysis()["bytes accessed"]
+        print(
+            f"{kernel}: {temporary[kernel] / 2**20:,.0f} MiB of temporaries, {accessed / 1e9:.1f} GB accessed"
+        )
+    assert temporary["fused"] <= temporary["plain"] / 2
