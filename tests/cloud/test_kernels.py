@@ -3,12 +3,15 @@
 import functools
 
 import jax
+import numpy as np
 import pytest
 from jax.sharding import NamedSharding, PartitionSpec
 
+from examples import own_loop
 from jaxspeech import slices
 from jaxspeech.devices import Devices, parse_mesh
-from jaxspeech.ops.attention import trial
+from jaxspeech.models.transformer_xl import TransformerXL, TransformerXLHParams
+from jaxspeech.ops.attention import dispatch, fused, trial
 from jaxspeech.ops.attention.blockwise import Blockwise
 from jaxspeech.ops.attention.fused import Gpu, Tpu
 from jaxspeech.ops.attention.trial import Case
@@ -34,6 +37,47 @@ every_size = pytest.mark.parametrize(("case", "precision"), PUBLISHED.values(), 
 @pytest.mark.parametrize("sweep", [Blockwise(), Gpu(interpret=True), Tpu(interpret=True)], ids=str)
 def test_each_sweep_equals_the_plain_twin(sweep, case, precision):
     cases.assert_equals_plain(sweep, case, precision)
+
+
+def test_the_kernel_for_older_tpus_equals_the_plain_twin(monkeypatch):
+    monkeypatch.setattr(fused, "_is_before_v5", lambda: True)
+    cases.assert_equals_plain(Tpu(interpret=True), *PUBLISHED["original"])
+
+
+@pytest.mark.parametrize("kernel", [Gpu, Tpu])
+def test_a_model_with_every_option_has_the_same_gradient_with_a_kernel(kernel, monkeypatch):
+    monkeypatch.setattr(kernel, "sizes", lambda *_: (4, 8))
+    monkeypatch.setattr(dispatch, "Blockwise", lambda: kernel(interpret=True))
+    sizes = {
+        "n_layer": 2,
+        "d_model": 8,
+        "n_head": 2,
+        "d_head": 5,
+        "d_inner": 8,
+        "mem_len": 9,
+        "init_std": 0.4,
+    }
+    options = {"clamp_len": 3, "same_length": True, "zero_memory": False, "scan_layers": True, "remat": True}
+    tokens, key = np.random.default_rng(0).integers(20, size=(2, 6)), jax.random.key(0)
+
+    def gradient(name):
+        model = TransformerXL(TransformerXLHParams(**sizes, **options, attention_kernel=name), 20)
+
+        def loss(variables):
+            bound = model.bind(variables, rngs={"dropout": key})
+            _, memory = bound(tokens, model.initial_memory(2), np.array([6, 2]))
+            return bound.loss(bound(tokens, memory, train=True)[0], tokens, np.ones(tokens.shape))[0]
+
+        return jax.grad(loss)(model.init(key, tokens[:, :1], model.initial_memory(2)))
+
+    both = (jax.jit(gradient, static_argnums=0)(name) for name in ("blockwise", "plain"))
+    jax.tree.map(functools.partial(np.testing.assert_allclose, atol=3e-5), *both)
+
+
+def test_the_blockwise_path_works_under_a_users_own_shard_map(monkeypatch):
+    plain = own_loop.train(jax.devices(), 3)
+    monkeypatch.setattr(dispatch, "MAX_SCORES", 0)
+    np.testing.assert_allclose(own_loop.train(jax.devices(), 3), plain, rtol=1e-5)
 
 
 @every_size

@@ -71,7 +71,7 @@ def _forward(tiling: Tiling, x: Operands, head: Array) -> tuple[Array, Array]:
         return jax.lax.fori_loop(
             *tiling.reach(i),
             lambda j, before: _tile(tiling, x, head, i, j).forward(before),
-            Softmax.empty(tiling.side, len(x.keys)),
+            Softmax.empty(x.content_query[: tiling.side]),
         ).finish()
 
     result, normaliser = jax.lax.map(attend, jnp.arange(tiling.query_tiles))
@@ -89,5 +89,5 @@ def _backward(tiling: Tiling, x: Operands, head: Array, *upstream: Array) -> Ope
     def add_tiles(i: Array, totals: Operands) -> Operands:
         return jax.lax.fori_loop(*tiling.reach(i), functools.partial(add_tile, i), totals)
 
-    zeros = jax.tree.map(lambda part: jnp.zeros(part.shape), x)
+    zeros = jax.tree.map(lambda part: jnp.zeros_like(part, jnp.float32), x)
     return jax.lax.fori_loop(0, tiling.query_tiles, add_tiles, zeros)

@@ -101,7 +101,7 @@ class Fused(abc.ABC):
             result, normaliser = jax.lax.fori_loop(
                 *tiling.reach(i),
                 lambda j, before: self._tile(tiling, x, head, scratch, i, j).forward(before),
-                Softmax.empty(tiling.side, x.keys.shape[0]),
+                Softmax.empty(x.content_query[_span(tiling, i), :]),
             ).finish()
             outputs[0][_span(tiling, i), :], outputs[1][:, _span(tiling, i)] = result, normaliser.T
 
@@ -155,15 +155,29 @@ class Tpu(Fused):
         return 128 if queries % 256 or memory % 256 else 256, round_up(depth, 16)
 
     def skew(self, scratch: Sequence[Ref], x: Array) -> Array:
-        return pltpu.roll(x, 0, 1, stride=1, stride_axis=0)[:, len(x) :]
+        return _rotate_by_row(x)[:, len(x) :]
 
     def unskew(self, scratch: Sequence[Ref], x: Array) -> Array:
         """Upside down, the rows have to move right. A product with a mirrored identity turns them."""
         rows, columns = indices(*x.shape)
         mirror = jnp.where(rows + columns == len(x) - 1, 1.0, 0.0)
         turned = jnp.concatenate([product(mirror, x, 1, 0), jnp.zeros(x.shape)], axis=1)
-        moved = pltpu.roll(pltpu.roll(turned, 0, 1, stride=1, stride_axis=0), 1, 1)
+        moved = pltpu.roll(_rotate_by_row(turned), 1, 1)
         return product(mirror, moved.astype(x.dtype), 1, 0).astype(x.dtype)
+
+
+def _rotate_by_row(x: Array) -> Array:
+    """Row a moves right by a. Before v5 no instruction does that, so it goes by one bit of a at a time."""
+    if not _is_before_v5():
+        return pltpu.roll(x, 0, 1, stride=1, stride_axis=0)
+    rows, _ = indices(*x.shape)
+    for bit in range((len(x) - 1).bit_length()):
+        x = jnp.where(rows & (1 << bit) != 0, pltpu.roll(x, 1 << bit, 1), x)
+    return x
+
+
+def _is_before_v5() -> bool:
+    return pltpu.is_tpu_device() and pltpu.get_tpu_info().generation < 5
 
 
 class Gpu(Fused):

@@ -45,13 +45,18 @@ def tiled_attention(
     (rows, heads, queries, depth), size = x.content_query.shape, x.keys.shape[2]
     side, _ = sweep.sizes(queries, size - queries, depth)
     tiling = Tiling(side, queries, size - queries, same_length, 0.0 if key is None else rate, depth**-0.5)
-    local = functools.partial(_attention, sweep, tiling)
+
+    def local(x: Operands, heads: Array) -> Array:
+        # Under a caller's own `shard_map`, this makes the positions vary over devices as their gradient does.
+        return _attention(sweep, tiling, x._replace(positions=x.positions + jnp.zeros_like(x.keys[0])), heads)
+
+    scalars = _head_scalars(tiling, heads, lengths, key)
     data, model = dividing(DATA_AXIS, rows), dividing(MODEL_AXIS, heads)
-    if data or model:
-        own = PartitionSpec(data, model)
-        specs = Operands._make([own, own, own, own, PartitionSpec(model)]), own
-        local = jax.shard_map(local, in_specs=specs, out_specs=own, check_vma=False)
-    return local(x, _head_scalars(tiling, heads, lengths, key))
+    if not (data or model):
+        return local(x, scalars)
+    own = PartitionSpec(data, model)
+    specs = Operands._make([own, own, own, own, PartitionSpec(model)]), own
+    return jax.shard_map(local, in_specs=specs, out_specs=own, check_vma=False)(x, scalars)
 
 
 def _head_scalars(tiling: Tiling, heads: int, lengths: Array, key: Array | None) -> Int[Array, "B H 1 4"]:

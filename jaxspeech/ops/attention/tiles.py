@@ -81,8 +81,9 @@ class Softmax(NamedTuple):
     total: Float[Array, "n d"]
 
     @classmethod
-    def empty(cls, side: int, depth: int) -> Softmax:
-        return cls(jnp.full((side, 1), HIDDEN, jnp.float32), jnp.zeros((side, 1)), jnp.zeros((side, depth)))
+    def empty(cls, queries: Float[Array, "n d"]) -> Softmax:
+        column = jnp.zeros_like(queries, jnp.float32, (len(queries), 1))
+        return cls(column + HIDDEN, column, jnp.zeros_like(queries, jnp.float32))
 
     def finish(self) -> tuple[Float[Array, "n d"], Float[Array, "n 1"]]:
         """The attention's result, and the logarithm of its normaliser."""

@@ -58,7 +58,7 @@ def try_fused(case: Case, precision: Precision, device: Any) -> Verdict:
 
 
 def _inputs(case: Case) -> tuple[Operands, np.ndarray, np.ndarray]:
-    draw = functools.partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
+    draw: Any = functools.partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
     queries = case.rows, case.heads, case.queries, case.depth
     keys = case.rows, case.heads, case.memory + case.queries, case.depth
     lengths = np.linspace(case.memory, 0, case.rows, dtype=np.int32)
