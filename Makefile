@@ -2,13 +2,16 @@
 PYTHON ?= python3
 VENV ?= .venv
 
-.PHONY: demo test test-tensorflow test-cloud lint
+.PHONY: demo test test-slow test-tensorflow test-cloud lint
 
 demo: $(VENV)/.installed
 	@$(VENV)/bin/jaxspeech demo
 
 test: $(VENV)/.installed-test
 	$(VENV)/bin/python -m tests.isolated -n 2 --dist=loadfile --no-loadscope-reorder
+
+test-slow: $(VENV)/.installed-test
+	$(VENV)/bin/python -m tests.isolated -n 2 -m slow
 
 # TensorFlow and libtpu change how other libraries behave, so each has an environment of its own.
 test-tensorflow:
