@@ -41,6 +41,7 @@ RECIPES = {
             "batch_size": 10,
             "keep_prob": 0.7,
         },
+        "keyword_cnn",
     ),
     "transformer_xl": Recipe(
         "text_words",

@@ -35,6 +35,11 @@ def fit(samples: np.ndarray, length: int) -> np.ndarray:
     return window(samples, min(start, len(samples) - length), length)
 
 
+def centred(samples: np.ndarray, length: int) -> np.ndarray:
+    """`fit`, with the loudest part in the middle even if it is at an end of the recording."""
+    return fit(np.pad(samples - np.median(samples), length // 2).clip(-32768, 32767), length).astype(np.int16)
+
+
 def extent(samples: np.ndarray) -> tuple[int, int]:
     """The samples between which a clip has all but the first and last 3% of its energy."""
     energy = np.cumsum(np.square(samples - samples.mean(), dtype=np.float32))

@@ -1,16 +1,22 @@
 """Finding and decoding audio files. Every sound becomes mono int16 at the rate asked for."""
 
+import contextlib
 import io
+import itertools
+import logging
 import os
 import wave
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from etils import epath
 
+from jaxspeech.audio import containers
 from jaxspeech.errors import UserError
 from jaxspeech.storage import PathLike, is_remote
 from jaxspeech.text.reading import open_bytes
+
+log = logging.getLogger(__name__)
 
 SUFFIXES = frozenset(
     ".wav .wave .w64 .rf64 .bwf .flac .ogg .oga .opus .mp3 .aif .aiff .aifc .au .snd .caf .sph "
@@ -76,13 +82,51 @@ def read(path: PathLike, sample_rate: int) -> np.ndarray:
 
 
 def from_bytes(content: bytes, sample_rate: int, name: str) -> np.ndarray:
-    try:
-        samples, rate = _decode(content)
-        if np.abs(samples).max(initial=0) > _INTEGER_SCALE:
-            samples = samples / 32768
-        return from_array(samples, rate, sample_rate)
-    except UserError as error:
-        raise UserError(f"cannot use {name}: {error}") from None
+    with _naming(name):
+        pieces, frames = [], 0
+        for piece, rate in containers.blocks(io.BytesIO(content)):
+            pieces.append(piece)
+            _check_size(frames := frames + len(piece), rate)
+        samples = np.concatenate(pieces)
+        return from_array(samples / 32768 if _is_unscaled(samples) else samples, rate, sample_rate)
+
+
+def stream(path: PathLike, sample_rate: int) -> Iterator[np.ndarray]:
+    """`read` in pieces, for a file of any length. The channel is the one that has been loudest so far."""
+    with open_bytes(path) as file, _naming(str(path)):
+        blocks = containers.blocks(file)
+        first, rate = next(blocks)
+        _check_size(0, rate)
+
+        def mono() -> Iterator[np.ndarray]:
+            energy, scale = np.zeros(first.shape[1]), 1
+            for block in itertools.chain([first], (block for block, _ in blocks)):
+                scale = 32768 if _is_unscaled(block) else scale
+                x = _to_float(block / scale)
+                energy += x.var(axis=0) * len(x)
+                yield x[:, energy.argmax()]
+
+        yield from _resampled(mono(), rate, sample_rate)
+
+
+def stream_raw(file: io.BufferedIOBase, rate: int, sample_rate: int) -> Iterator[np.ndarray]:
+    """Little-endian mono int16 without a header, as soon as it comes."""
+
+    def pieces() -> Iterator[np.ndarray]:
+        held, count = b"", 0
+        while content := file.read1(2**16):
+            if not count and content.startswith((b"RIFF", b"fLaC", b"OggS", b"ID3")):
+                raise UserError(
+                    f"the stream starts with a file's header; send raw mono int16 at {rate} Hz, "
+                    "or name the file"
+                )
+            count, held = count + len(content), held + content
+            yield _to_float(np.frombuffer(held, "<i2", len(held) // 2))
+            held = held[len(held) // 2 * 2 :]
+        if held or not count:
+            log.warning("the stream %s", "ended in the middle of a sample" if count else "was empty")
+
+    return _resampled(pieces(), rate, sample_rate)
 
 
 def from_array(samples: np.ndarray, rate: int, sample_rate: int) -> np.ndarray:
@@ -97,13 +141,34 @@ def from_array(samples: np.ndarray, rate: int, sample_rate: int) -> np.ndarray:
     _check_size(len(samples), rate)
     x = _to_float(samples).reshape(len(samples), -1)
     x = x[:, np.argmax(x.var(axis=0))] if x.shape[1] > 1 else x[:, 0]
-    if rate != sample_rate:
-        import soxr
+    x = np.pad(x / max(np.abs(x).max(), 1), (0, max(0, rate // sample_rate - len(x))))
+    return np.concatenate(list(_resampled([x], rate, sample_rate)))
 
-        x = soxr.resample(
-            np.append(x, np.zeros(max(0, rate // sample_rate - len(x)), x.dtype)), rate, sample_rate
-        )
-    return np.clip(np.round(x * 32768), -32768, 32767).astype(np.int16)
+
+def from_chunk(samples: np.ndarray) -> np.ndarray:
+    """Converts a piece of a mono stream, each sample on its own, so that where it was cut has no effect."""
+    if samples.shape not in ((samples.size,), (samples.size, 1)):
+        raise UserError(f"a stream is mono, of the shape (time,), not {samples.shape}")
+    return _to_int16(_to_float(samples.reshape(-1)))
+
+
+@contextlib.contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"cannot use {name}: {error}") from None
+
+
+def _resampled(pieces: Iterable[np.ndarray], rate: int, sample_rate: int) -> Iterator[np.ndarray]:
+    if rate == sample_rate:
+        yield from map(_to_int16, pieces)
+        return
+    import soxr
+
+    resampler = soxr.ResampleStream(rate, sample_rate, 1)
+    yield from (_to_int16(resampler.resample_chunk(piece)) for piece in pieces)
+    yield _to_int16(resampler.resample_chunk(np.zeros(0, np.float32), last=True))
 
 
 def _check_size(frames: int, rate: int) -> None:
@@ -113,6 +178,10 @@ def _check_size(frames: int, rate: int) -> None:
         raise UserError(f"it is longer than the limit of {MAX_SECONDS} seconds; cut it into parts")
 
 
+def _is_unscaled(samples: np.ndarray) -> bool:
+    return bool(np.abs(samples).max(initial=0) > _INTEGER_SCALE)
+
+
 def _to_float(samples: np.ndarray) -> np.ndarray:
     if samples.dtype == np.uint8:
         return (samples.astype(np.float32) - 128) / 128
@@ -120,54 +189,15 @@ def _to_float(samples: np.ndarray) -> np.ndarray:
         return samples.astype(np.float32) / 2 ** (8 * samples.itemsize - 1)
     if samples.dtype.kind != "f":
         raise UserError(f"samples of type {samples.dtype} have no known scale; use int16, or floats within 1")
-    peak = float(np.abs(samples).max())
-    if not np.isfinite(peak):
+    if not np.isfinite(samples).all():
         raise UserError("it has samples that are NaN or infinite")
-    if peak > _INTEGER_SCALE:
+    if _is_unscaled(samples):
         raise UserError(
-            f"float samples reach {peak:.0f}, but full scale is 1; divide by 32768, or pass int16"
+            f"float samples reach {np.abs(samples).max():.0f}, but full scale is 1; "
+            "divide by 32768, or pass int16"
         )
-    return samples.astype(np.float32) / max(peak, 1)
+    return samples.astype(np.float32)
 
 
-def _decode(content: bytes) -> tuple[np.ndarray, int]:
-    import soundfile
-
-    if not content:
-        raise UserError("the file is empty")
-    try:
-        with soundfile.SoundFile(io.BytesIO(content)) as sound:
-            # A header written to a pipe gives no size, or an absurd one. FFmpeg reads to the end.
-            if 0 < sound.frames < 2**40:
-                _check_size(sound.frames, sound.samplerate)
-                return sound.read(dtype="float32", always_2d=True), sound.samplerate
-    except soundfile.SoundFileError:
-        pass
-    return _decode_with_ffmpeg(content)
-
-
-def _decode_with_ffmpeg(content: bytes) -> tuple[np.ndarray, int]:
-    import av
-
-    # Naming the containers keeps a playlist in disguise from opening other files or addresses.
-    options = {"format_whitelist": "mov,matroska,aac,amr,asf,caf,flac,mp3,ogg,wav,w64,aiff,au"}
-    pieces, frames, rate = [], 0, 0
-    try:
-        with av.open(io.BytesIO(content), "r", options=options, metadata_errors="ignore") as container:
-            if not container.streams.audio:
-                raise UserError("it has no audio track")
-            to_float = av.AudioResampler(format="flt")
-            for frame in container.decode(container.streams.audio[0]):
-                for piece in to_float.resample(frame):
-                    pieces.append(piece.to_ndarray().reshape(piece.samples, -1))
-                    frames, rate = frames + piece.samples, piece.sample_rate
-                    _check_size(frames, rate)
-    except UserError:
-        raise
-    except (av.FFmpegError, OSError, ValueError):
-        raise UserError(
-            "it is damaged, or not in an audio format that can be read; save it as WAV or FLAC"
-        ) from None
-    if not pieces:
-        raise UserError("it holds no samples")
-    return np.concatenate(pieces), rate
+def _to_int16(x: np.ndarray) -> np.ndarray:
+    return np.clip(np.round(x * 32768), -32768, 32767).astype(np.int16)

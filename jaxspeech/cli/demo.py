@@ -35,7 +35,11 @@ def action(flags: FlagValues, paths: list[str]) -> None:
         log.info("synthesising five whistled words from 100 voices, in %s", folder / "clips")
         synthesis.write_keywords(folder / "clips", speakers=100, takes=2)
         run = jaxspeech.train(
-            problem="keywords", data_dir=folder / "clips", output_dir=folder / "run", train_steps=400
+            problem="keywords",
+            model="keyword_cnn",
+            data_dir=folder / "clips",
+            output_dir=folder / "run",
+            train_steps=400,
         )
         scores = run.evaluate("test")
     print(f"Scored on {scores['examples']} synthesised clips from voices that training never heard.")

@@ -27,9 +27,9 @@ _S4 = {
 }
 
 
-def _add_problem(name: str, summary: str, **preset: Any) -> None:
+def _add_problem(name: str, summary: str, default_set: str = "bc_resnet_base", **preset: Any) -> None:
     download = "speech_commands" if preset else None
-    PROBLEMS.add(name, ProblemEntry(summary, Keywords, Classification, "keyword_cnn_base", preset, download))
+    PROBLEMS.add(name, ProblemEntry(summary, Keywords, Classification, default_set, preset, download))
 
 
 _add_problem("keywords", "Your own clips, in a folder for each word.")
@@ -43,9 +43,14 @@ _add_problem(
     "speech_commands_35", "Speech Commands v0.02: all 35 words.", words=ALL_WORDS, other_classes=False
 )
 _add_problem(
-    "sc10", "S4's ten words of Speech Commands, raw or as MFCC.", words=TEN_WORDS, only_seconds=1, **_S4
+    "sc10",
+    "S4's ten words of Speech Commands, raw or as MFCC.",
+    "keyword_cnn_base",
+    words=TEN_WORDS,
+    only_seconds=1,
+    **_S4,
 )
-_add_problem("sc35", "S4's 35 words.", words=ALL_WORDS, **_S4)
+_add_problem("sc35", "S4's 35 words.", "keyword_cnn_base", words=ALL_WORDS, **_S4)
 
 _BASE = {
     "train_steps": 4500,

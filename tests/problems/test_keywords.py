@@ -22,7 +22,7 @@ def spoken(words, speakers, takes=1):
     return [f"{w}/s{s}_nohash_{t}.wav" for w in words for s in range(speakers) for t in range(takes)]
 
 
-def load(folder, hparams="", problem="keywords", hparams_set=None):
+def load(folder, hparams="", problem="keywords", hparams_set="keyword_cnn_base"):
     console.show_logs()
     return configure(problem, None, hparams_set, hparams).make_problem(folder)
 

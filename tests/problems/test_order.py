@@ -14,8 +14,8 @@ def test_each_epoch_is_a_new_order_of_everything():
 
 
 @given(st.floats(0, 1), st.integers(1, 70))
-def test_dividing_skips_and_repeats_no_position(share, size):
-    parts = [order.divide(range(step * size, (step + 1) * size), share) for step in range(30)]
+def test_dealing_skips_and_repeats_no_position(share, size):
+    parts = [order.deal(range(step * size, (step + 1) * size), [share, 1 - share]) for step in range(30)]
     assert all(len(a) + len(b) == size for a, b in parts)
     for stream in zip(*parts, strict=True):
         positions = [p for part in stream for p in part]

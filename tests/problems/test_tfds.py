@@ -58,7 +58,7 @@ def test_a_keyword_folder_comes_back_with_its_splits(root, clips):
     assert builder.as_data_source("test")[0]["audio"].shape == (16_000,)
 
     def heard(data_dir):
-        batches = configure("keywords").make_problem(data_dir).eval_batches("valid")
+        batches = configure("keywords", "keyword_cnn").make_problem(data_dir).eval_batches("valid")
         return sorted(
             (y, x.tobytes())
             for b in batches
@@ -91,7 +91,7 @@ def test_an_audio_feature_in_tfrecords_is_read_without_tensorflow(lazy, root):
             )
             file.write(struct.pack("<QI", example.ByteSize(), 0) + example.SerializeToString() + bytes(4))
     (batch,) = (
-        configure("keywords", hparams="words=[yes],batch_size=3")
+        configure("keywords", "keyword_cnn", hparams="words=[yes],batch_size=3")
         .make_problem("tfds:words")
         .eval_batches("test")
     )

@@ -32,7 +32,8 @@ class KeywordHParams(Group):
     )
     cut_share: float = hparam(
         0.0,
-        "Share of `unknown` rows that are a keyword of which less than half is in the window.",
+        "Share of `unknown` rows that are a keyword of which less than half is in the window, "
+        "and of `silence` rows that start or stop abruptly.",
         least=0,
         most=1,
     )
@@ -45,6 +46,7 @@ class KeywordHParams(Group):
     long_clips: Literal["loudest", "first", "random"] = hparam(
         "loudest", "Which window of a long recording to use. `random` is `loudest` in evaluation."
     )
+    centre_words: bool = hparam(False, "Train on each word in the middle of the window, before any shift.")
     unknown_per_keyword: float | None = hparam(
         None, "`unknown` clips evaluated for each keyword clip; all, if unset.", least=0
     )

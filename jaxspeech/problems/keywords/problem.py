@@ -217,7 +217,10 @@ class Keywords(Problem):
             return self._spoken(forwards[position], rng)
 
         def silent(position: int, rng: np.random.Generator) -> _Row:
-            return _Row(self._silence("train", rng), last - 1, forwards[position])
+            noise = self._silence("train", rng)
+            if own.cut_share and rng.random() < own.cut_share:
+                noise = clips.delayed(noise, int(rng.uniform(-1, 1) * len(noise)))
+            return _Row(noise, last - 1, forwards[position])
 
         def other(position: int, rng: np.random.Generator) -> _Row:
             return self._spoken(other_word(position), rng)
@@ -306,7 +309,7 @@ class Keywords(Problem):
     def examples(self, split: Split) -> Iterator[Example]:
         count, example = self._evaluated(split)
         for place in range(count):
-            audio, label, index = example(place)
+            audio, label, index, _ = example(place)
             is_recording = label == self.selection.label(index)
             yield Example(
                 self.recordings[index].name if is_recording else f"noise {place}", audio, self._labels[label]
@@ -315,6 +318,8 @@ class Keywords(Problem):
     def clip(self, index: int, rng: np.random.Generator | None = None) -> np.ndarray:
         """A recording at the model's length. `rng` is given in training."""
         samples, length = self._audio[index], self._clip.clip_samples
+        if rng is not None and self._own.centre_words:
+            return clips.centred(samples, length)
         if rng is not None and self._own.long_clips == "random" and len(samples) > length:
             return clips.window(samples, int(rng.integers(len(samples) - length + 1)), length)
         return (

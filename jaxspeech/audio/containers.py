@@ -1,0 +1,67 @@
+"""Decoding any common audio format, a block at a time: with libsndfile if it can, or else with FFmpeg."""
+
+from collections.abc import Iterator
+from typing import IO
+
+import numpy as np
+
+from jaxspeech.errors import UserError
+
+Blocks = Iterator[tuple[np.ndarray, int]]
+"""Float samples of the shape (time, channels), each with the sample rate."""
+
+_BLOCK = 2**17
+_DAMAGED = "it is damaged, or not in an audio format that can be read; save it as WAV or FLAC"
+
+
+def blocks(file: IO[bytes]) -> Blocks:
+    """Gives at least one block, and all have the same rate and channels, or it raises a `UserError`."""
+    form = None
+    for block, rate in _decode(file):
+        if (form := form or (block.shape[1], rate)) != (block.shape[1], rate):
+            raise UserError("its sample rate or its channels change part of the way; save it as WAV or FLAC")
+        yield block, rate
+    if not form:
+        raise UserError("it holds no samples")
+
+
+def _decode(file: IO[bytes]) -> Blocks:
+    import soundfile
+
+    if file.seekable():
+        if not file.read(1):
+            raise UserError("the file is empty")
+        file.seek(0)
+        has_begun = False
+        try:
+            with soundfile.SoundFile(file) as sound:
+                # A header written to a pipe gives no size, or an absurd one. FFmpeg reads to the end.
+                if 0 < sound.frames < 2**40:
+                    while len(block := sound.read(_BLOCK, dtype="float32", always_2d=True)):
+                        has_begun = True
+                        yield block, sound.samplerate
+                    return
+        except soundfile.SoundFileError:
+            if has_begun:
+                raise UserError(_DAMAGED) from None
+        file.seek(0)
+    yield from _decode_with_ffmpeg(file)
+
+
+def _decode_with_ffmpeg(file: IO[bytes]) -> Blocks:
+    import av
+
+    # Naming the containers keeps a playlist in disguise from opening other files or addresses.
+    options = {"format_whitelist": "mov,matroska,aac,amr,asf,caf,flac,mp3,ogg,wav,w64,aiff,au"}
+    try:
+        with av.open(file, "r", options=options, metadata_errors="ignore") as container:
+            if not container.streams.audio:
+                raise UserError("it has no audio track")
+            to_float = av.AudioResampler(format="flt")
+            for frame in container.decode(container.streams.audio[0]):
+                for piece in to_float.resample(frame):
+                    yield piece.to_ndarray().reshape(piece.samples, -1), piece.sample_rate
+    except UserError:
+        raise
+    except (av.FFmpegError, OSError, ValueError):
+        raise UserError(_DAMAGED) from None
