@@ -8,6 +8,11 @@ from jaxspeech.batches import SPLITS, Split
 from jaxspeech.errors import MissingDataError
 
 _WORDS = {"train": "train|training", "valid": "val|valid|validation|dev", "test": "test|testing|tst"}
+_STRAY = re.compile(
+    r"(\.|~\$|#).*|.*(~|\.(bak|orig|swp|tmp|zip|gz|tgz|xz|bz2|tfrecords|json|pkl)|:Zone\.Identifier)"
+    r"|thumbs\.db|desktop\.ini|icon\r",
+    re.IGNORECASE,
+)
 
 
 def split_of(name: str) -> Split | None:
@@ -17,11 +22,8 @@ def split_of(name: str) -> Split | None:
 
 
 def list_files(folder: epath.Path) -> list[epath.Path]:
-    """A folder's own files by name, less hidden ones, backups and archives."""
+    """A folder's own files by name, less hidden ones, backups, archives and what Windows leaves."""
     if not folder.is_dir():
         raise MissingDataError(f"{folder} does not exist")
-    skipped = ("~", ".bak", ".zip", ".gz", ".tgz", ".xz", ".bz2", ".tfrecords", ".json", ".pkl")
-    files = (
-        path for path in folder.iterdir() if not path.name.startswith(".") and not path.name.endswith(skipped)
-    )
-    return sorted((path for path in files if not path.is_dir()), key=lambda path: path.name)
+    files = (path for path in folder.iterdir() if not (_STRAY.fullmatch(path.name) or path.is_dir()))
+    return sorted(files, key=lambda path: path.name)

@@ -2,7 +2,6 @@
 
 import codecs
 import contextlib
-import csv
 import io
 import os
 import re
@@ -25,6 +24,9 @@ _MARKS = (
 _UNDECODED = re.compile("[\x00\ud800-\udfff]")
 _CURE = "save it as UTF-8"
 
+MAX_LINE = 10_000_000
+"""Characters in a line; where lines are read in pieces, between two spaces."""
+
 
 @contextlib.contextmanager
 def open_bytes(path: PathLike) -> Iterator[IO[bytes]]:
@@ -41,8 +43,13 @@ def normalise(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def decode_lines(file: IO[bytes], name: str, *, normalised: bool = True, piece: int = -1) -> Iterator[str]:
-    """Lines, each with a closing "\\n" if it had an ending. LF, CRLF and CR end a line.
+def decode_lines(
+    file: IO[bytes], name: str, *, normalised: bool = True, piece: int | None = None
+) -> Iterator[str]:
+    """Lines, each with a closing "\\n" if it had an ending.
+
+    LF and CRLF end a line. So does CR, if the file starts with no LF; otherwise a stray one is a space,
+    since published corpora have them within sentences.
 
     Args:
       normalised: Whether to put the text in NFC.
@@ -53,10 +60,13 @@ def decode_lines(file: IO[bytes], name: str, *, normalised: bool = True, piece: 
     start = buffered.peek(4)
     encoding = next((name for mark, name in _MARKS if start.startswith(mark)), "UTF-8")
     codec, errors = ("utf-8-sig", "surrogateescape") if encoding == "UTF-8" else (encoding, "surrogatepass")
-    text, number, held = io.TextIOWrapper(buffered, codec, errors, newline=None), 1, ""
+    newline = "\n" if "\n" in start.decode(codec, "ignore") else None
+    text, number, held = io.TextIOWrapper(buffered, codec, errors, newline), 1, ""
     try:
-        while (part := text.readline(piece)) or held:
+        while (part := text.readline(piece or MAX_LINE + 1)) or held:
             line, held = held + part, ""
+            if len(line) > MAX_LINE:
+                raise UserError(f"{name}, line {number}, has over {MAX_LINE:,} characters; break it up")
             if len(part) == piece and not part.endswith("\n"):
                 cut = line.rfind(" ") + 1
                 line, held = line[:cut], line[cut:]
@@ -64,6 +74,8 @@ def decode_lines(file: IO[bytes], name: str, *, normalised: bool = True, piece: 
                     continue
             if _UNDECODED.search(line):
                 raise UserError(f"{name}, line {number}, has bytes that are not {encoding} text; {_CURE}")
+            if "\r" in line:
+                line = line.rstrip("\r\n").replace("\r", " ") + "\n" * line.endswith(("\r", "\n"))
             yield normalise(line) if normalised else line
             number += line.endswith("\n")
     except UnicodeDecodeError:
@@ -89,22 +101,3 @@ def input_lines(paths: Sequence[str], *, normalised: bool = True) -> Iterator[st
 def is_interactive(paths: Sequence[str]) -> bool:
     """Whether `input_lines` would read what someone is typing."""
     return set(paths) <= {"-"} and sys.stdin.isatty()
-
-
-def read_table(path: PathLike, columns: Sequence[str]) -> list[dict[str, str]]:
-    """The rows of a CSV file with a header, divided by commas, semicolons or tabs."""
-    lines = [line for line in read_lines(path) if line.strip(" \t,;")]
-    delimiter = max(",;\t", key=lines[0].count) if lines else ","
-    try:
-        header, *rows = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True)) or [[]]
-    except csv.Error as error:
-        raise UserError(f"cannot read {path} as CSV: {error}") from None
-    header = [name.strip().lower() for name in header]
-    for column in columns:
-        if column not in header:
-            raise UserError(f"{path} has no column {column!r}; its header is {header}")
-    places = {column: header.index(column) for column in columns}
-    for number, row in enumerate(rows, 1):
-        if len(row) <= max(places.values()):
-            raise UserError(f"{path}: row {number} has {len(row)} fields, but the header has {len(header)}")
-    return [{column: row[place].strip() for column, place in places.items()} for row in rows]

@@ -22,8 +22,9 @@ def spoken(words, speakers, takes=1):
     return [f"{w}/s{s}_nohash_{t}.wav" for w in words for s in range(speakers) for t in range(takes)]
 
 
-def load(folder, hparams="", problem="keywords", hparams_set="keyword_cnn_base"):
+def load(folder, hparams="", problem="keywords", hparams_set=None):
     console.show_logs()
+    hparams_set = hparams_set or ("keyword_cnn_base" if problem == "keywords" else None)
     return configure(problem, None, hparams_set, hparams).make_problem(folder)
 
 

@@ -35,6 +35,8 @@ def test_text_as_people_save_it_gives_the_same_tokens(problem, tmp_path):
 
 def test_the_last_tenth_of_one_file_is_validation_and_its_unseen_tokens_are_counted(tmp_path, capsys):
     (tmp_path / "input.txt").write_text("ab" * 48 + "zbz\n")
+    for stray in ("Thumbs.db", "desktop.ini", "~$input.txt", "input.txt:Zone.Identifier", "INPUT.ZIP"):
+        (tmp_path / stray).write_text("stray")
     problem = load(tmp_path, problem="text_chars")
     assert "".join(tokens(problem, "train")) == "ab" * 45
     assert tokens(problem, "valid") == [*"ababab", "<unk>", "b", "<unk>", "\n"]

@@ -1,4 +1,5 @@
 import itertools
+import unicodedata
 
 import numpy as np
 import pytest
@@ -98,6 +99,25 @@ def test_dropped_pairs_are_counted_and_max_length_spares_evaluation(tmp_path, ca
     err = capsys.readouterr().err
     assert "train: dropped 3 of 5 pairs: 1 with an empty side, 2 longer than 3 tokens" in err
     assert "valid: dropped 2 of 5 pairs" in err
+
+
+def test_a_corpus_saved_by_another_editor_has_the_same_pairs_held_out(tmp_path):
+    source, target = ("".join(f"{word}{i}\n" for i in range(50)) for word in ("fünf", "five"))
+    held = []
+    for saved in (source, unicodedata.normalize("NFD", source) + " \n\n"):
+        write(tmp_path, {"train.de": saved, "train.en": target})
+        held.append(load(tmp_path, WORDS + "source=de,target=en").references("valid")[1])
+    assert held[0] == held[1]
+
+
+def test_moving_a_line_break_makes_other_data(tmp_path):
+    counts, fingerprints = [], set()
+    for target in ("x\n\nx\n", "x\nx\n\n"):
+        write(tmp_path, {"train.de": "a\na\n\n" + "a\n", "train.en": target + "x\n"})
+        problem = load(tmp_path, WORDS + "source=de,target=en")
+        counts.append(problem.train_batches(0)[0]["weight"][:, 0].sum())
+        fingerprints.add(problem.fingerprint)
+    assert (counts, len(fingerprints)) == ([2, 3], 2)
 
 
 def test_control_tokens_typed_in_the_text_stay_text():

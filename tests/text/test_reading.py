@@ -1,9 +1,11 @@
+import io
 import unicodedata
 
 import pytest
 
 from jaxspeech import UserError
-from jaxspeech.text.reading import read_lines, read_table
+from jaxspeech.text import reading
+from jaxspeech.text.reading import read_lines
 
 LINES = ["café au lait", "", "one\u2028line\x85still\x0chere"]
 TEXT = "\n".join(LINES)
@@ -33,7 +35,15 @@ def test_undecodable_bytes_are_refused_with_their_line(content, tmp_path):
         list(read_lines(tmp_path / "a"))
 
 
-@pytest.mark.parametrize("text", ['a,b\n1,"x,y"\n', 'B;A\r\n\r\n"x,y";1\r\n;\r\n', "a\tb\n1\tx,y"])
-def test_tables_as_spreadsheets_save_them(text, tmp_path):
-    (tmp_path / "a.csv").write_bytes(text.encode())
-    assert read_table(tmp_path / "a.csv", ["a", "b"]) == [{"a": "1", "b": "x,y"}]
+def test_a_stray_carriage_return_breaks_no_line(tmp_path):
+    (tmp_path / "a").write_bytes(b"one\rline\r\r\ntwo\n")
+    assert list(read_lines(tmp_path / "a")) == ["one line", "two"]
+
+
+@pytest.mark.parametrize("piece", [None, 8])
+def test_an_endless_line_is_refused_before_it_is_read(piece, monkeypatch):
+    monkeypatch.setattr(reading, "MAX_LINE", 100)
+    file = io.BytesIO(b"one\n" + b"x" * 10**6)
+    with pytest.raises(UserError, match="line 2, has over 100 characters"):
+        list(reading.decode_lines(kept := io.BufferedReader(file), "a", piece=piece))
+    assert kept.tell() < 10**6

@@ -27,10 +27,15 @@ class Recording:
     speaker: str | None
     split: Split | None = None
 
+    @property
+    def voice(self) -> str:
+        """What is held out as a whole: the speaker, or else this clip alone."""
+        return self.speaker or self.name
+
 
 @dataclasses.dataclass(frozen=True)
 class Corpus:
-    """Recordings, their samples, and the names and speakers that the data's lists hold out."""
+    """Recordings, their samples, and the voices that the data's lists hold out."""
 
     recordings: Sequence[Recording]
     audio: Ragged
@@ -40,7 +45,3 @@ class Corpus:
 def speaker_of(name: str) -> str | None:
     head, mark, _ = name.rpartition("/")[2].partition("_nohash_")
     return head if mark else None
-
-
-def list_key(name: str) -> str:
-    return "/".join(name.split("/")[-2:]).lower()

@@ -4,24 +4,28 @@
 * Arrays: `wav-<part>.npy` beside `files-<part>.csv`, for the parts `train`, `noise` and `test`.
 """
 
+import contextlib
 import logging
+import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from etils import epath
+from numpy.lib import format as npy
 
 from jaxspeech import console, storage
 from jaxspeech.audio import files
 from jaxspeech.batches import Split
 from jaxspeech.errors import MissingDataError, UserError, abridged
 from jaxspeech.problems import tfds
-from jaxspeech.problems.recordings import tfds_audio
-from jaxspeech.problems.recordings.corpus import NEGATIVES, NOISE, Corpus, Recording, list_key, speaker_of
+from jaxspeech.problems.recordings import lists, tfds_audio
+from jaxspeech.problems.recordings.corpus import NEGATIVES, NOISE, Corpus, Recording, speaker_of
 from jaxspeech.problems.split_files import split_of
 from jaxspeech.ragged import Ragged
 from jaxspeech.storage import PathLike
-from jaxspeech.text.reading import normalise, open_bytes, read_lines, read_table
+from jaxspeech.text.reading import normalise, open_bytes
+from jaxspeech.text.tables import read_table
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +83,7 @@ def _load_folders(data_dir: epath.Path, sample_rate: int, labelled: bool) -> Cor
     for split, list_name in _LISTS.items():
         places = [root / list_name] + ([root.parent / list_name] if root != data_dir else [])
         if found := next((place for place in places if place.exists()), None):
-            held_out[split] = _read_list(found)
+            held_out[split] = lists.read(found, recordings)
     return Corpus(recordings, _decode([paths[r.name] for r in recordings], sample_rate), held_out)
 
 
@@ -101,12 +105,6 @@ def _describe(names: Sequence[str], labelled: bool) -> list[Recording]:
             Recording("/".join(path), word, speaker_of(path[-1]), "test" if all_test else split)
         )
     return recordings
-
-
-def _read_list(path: epath.Path) -> set[str]:
-    """Each line's speaker, or its `<word>/<file>` in lower case where the name tells no speaker."""
-    lines = (line.strip(" \t,;\"'").replace("\\", "/") for line in read_lines(path))
-    return {speaker_of(line) or list_key(line) for line in lines if line}
 
 
 def _decode(paths: Sequence[str], sample_rate: int) -> Ragged:
@@ -140,18 +138,23 @@ def _load_arrays(data_dir: epath.Path, sample_rate: int) -> Corpus:
         table, array = read_array(data_dir, part, ("label", "speaker", "is_validation"))
         arrays.append(array)
         for index, row in enumerate(table):
-            word = NOISE if part == "noise" else row["label"]
+            word, where = NOISE if part == "noise" else row["label"], f"files-{part}.csv, row {index + 1}"
+            if not word:
+                raise UserError(f"{data_dir}/{where}, has no label")
             recordings.append(Recording(f"{word}/{part} row {index}", word, row["speaker"] or None))
-            flag = row["is_validation"].lower()
-            if not (flag.replace(".", "", 1).isdecimal() or flag in ("true", "false")):
-                raise UserError(
-                    f"{data_dir}/files-{part}.csv, row {index + 1}: is_validation is {flag!r}, not 0 or 1"
-                )
-            if part == "train" and flag != "false" and flag.strip("0."):
-                valid.add(row["speaker"] or list_key(recordings[-1].name))
+            if _is_set(row["is_validation"], f"{data_dir}/{where}: is_validation") and part == "train":
+                valid.add(recordings[-1].voice)
     rows = (array_row(row, sample_rate) for array in arrays for row in array)
     audio = _cache([data_dir / f"wav-{part}.npy" for part in parts], sample_rate, rows)
     return Corpus(recordings, audio, {"valid": valid})
+
+
+def _is_set(flag: str, name: str) -> bool:
+    digits = {"true": "1", "false": "0"}.get(flag.lower(), flag).replace(",", ".")
+    with contextlib.suppress(ValueError):
+        if math.isfinite(number := float(digits)):
+            return bool(number)
+    raise UserError(f"{name} is {flag!r}, not 0 or 1")
 
 
 def read_array(
@@ -162,13 +165,16 @@ def read_array(
     table = read_table(table_path, columns)
     with open_bytes(array_path) as file:
         try:
-            array = np.load(file) if storage.is_remote(array_path) else np.load(array_path, mmap_mode="r")
-        except (ValueError, EOFError) as error:
-            raise UserError(f"cannot read {array_path}: {error}") from None
+            remote = storage.is_remote(array_path)
+            array = npy.read_array(file) if remote else npy.open_memmap(array_path, "r")
+        except Exception as error:  # NumPy reads the header as Python, which can fail in many ways.
+            raise UserError(f"{array_path} is truncated, or not an .npy file: {error}") from None
     if array.ndim != 2 or array.dtype.kind not in "if" or not array.shape[1]:
         raise UserError(
             f"{array_path} must hold a recording in each row, not {array.dtype}{list(array.shape)}"
         )
+    if array.dtype.kind == "f" and 0 < np.abs(array[:: len(array) // 100 + 1]).max(initial=0) <= 1:
+        raise UserError(f"{array_path} has samples within 1, but needs int16's scale; multiply by 32768")
     if len(table) != len(array):
         raise UserError(f"{table_path} has {len(table)} rows, but {array_path} has {len(array)}")
     return table, array

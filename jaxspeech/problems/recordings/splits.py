@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from jaxspeech.batches import Split
-from jaxspeech.problems.recordings.corpus import Recording, list_key
+from jaxspeech.problems.recordings.corpus import Recording
 
 
 class Division(NamedTuple):
@@ -68,7 +68,7 @@ def _infer(
     if usable(hashed):
         return Division(hashed, "official_hash", f"{note}by the official hash of each name{caveat}")
 
-    speakers = [recording.speaker or recording.name for recording in recordings]
+    speakers = [recording.voice for recording in recordings]
     if nameless < len(recordings):
         chosen = _hold_out_speakers(speakers, labels)
         if chosen:
@@ -83,8 +83,7 @@ def _infer(
 
 
 def _listed_split(recording: Recording, held_out: Mapping[Split, set[str]]) -> Split:
-    key = recording.speaker or list_key(recording.name)
-    return next((split for split, keys in held_out.items() if key in keys), "train")
+    return next((split for split, voices in held_out.items() if recording.voice in voices), "train")
 
 
 def _quota(count: int) -> list[Split]:

@@ -1,6 +1,7 @@
 """The kinds of corpus: how each is cut into tokens, and where its splits are."""
 
 import dataclasses
+import logging
 from typing import NamedTuple
 
 from etils import epath
@@ -9,6 +10,8 @@ from jaxspeech.batches import SPLITS, Split
 from jaxspeech.errors import UserError, abridged
 from jaxspeech.problems.split_files import list_files, split_of
 from jaxspeech.text.vocabulary import Tokeniser, Vocabulary
+
+log = logging.getLogger(__name__)
 
 EOS, UNK = "<eos>", "<unk>"
 HELD_OUT_BYTES = 5_000_000
@@ -94,6 +97,8 @@ def _by_split(files: list[epath.Path]) -> dict[Split, list[Part]]:
         named = [path for path in files if split_of(path.name) == split]
         # Penn Treebank's folder also has a character-level copy of each file.
         named = [path for path in named if path.name in (f"{split}.txt", f"ptb.{split}.txt")][:1] or named
+        if len(named) > 1:
+            log.info("the %s split is %s", split, abridged(path.name for path in named))
         if named:
             parts[split] = [Part(path) for path in named]
     return parts

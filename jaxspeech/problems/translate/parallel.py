@@ -17,7 +17,8 @@ from jaxspeech.errors import UserError, abridged
 from jaxspeech.hparams import Group, hparam
 from jaxspeech.problems.split_files import list_files, split_of
 from jaxspeech.ragged import Ragged
-from jaxspeech.text.reading import input_lines
+from jaxspeech.text.reading import input_lines, normalise
+from jaxspeech.text.tables import read_two_columns
 
 log = logging.getLogger(__name__)
 
@@ -77,6 +78,8 @@ def locate(data_dir: epath.Path, hparams: ParallelHParams) -> dict[Split, list[F
     for pair in pairs:
         if (told := split_of(pair[0].name)) or len(pairs) == 1:
             found[told or "train"].append(pair)
+    if "train" not in named and len(found.get("train", ())) > 1:
+        log.info("the train split is %s", abridged(pair[0].name for pair in found["train"]))
     for split in SPLITS[1:]:
         if split not in named and len(found.get(split, ())) > 1:
             found[split] = found[split][:1]
@@ -99,23 +102,37 @@ def _below(data_dir: epath.Path, name: str) -> epath.Path:
 
 def read_side(files: Sequence[Files], side: int, hparams: ParallelHParams) -> Iterator[str]:
     """One side's lines, in the normal form that they were saved in."""
-    for pair in files:
-        lines = input_lines([str(pair[side] if len(pair) == 2 else pair[0])], normalised=False)
-        yield from lines if len(pair) == 2 else _column(lines, side, pair[0], hparams)
+    for paths in files:
+        names = hparams.source or "source", hparams.target or "target"
+        pairs = _paired(*paths) if len(paths) == 2 else read_two_columns(paths[0], names)
+        has_text = False
+        for pair in pairs:
+            has_text = has_text or bool(pair[side].strip())
+            yield pair[side]
+        if not has_text:
+            raise UserError(f"every {SIDES[side]} line of {paths[-side]} is empty")
 
 
-def _column(lines: Iterator[str], side: int, path: epath.Path, hparams: ParallelHParams) -> Iterator[str]:
-    """The first two columns, unless a first line names the two languages."""
-    columns = [0, 1]
-    for number, line in enumerate(lines, 1):
-        fields = line.split("\t")
-        names = (hparams.source or "source", hparams.target or "target")
-        if number == 1 and set(names) <= set(header := [field.strip().lower() for field in fields]):
-            columns = [header.index(name) for name in names]
-        elif len(fields) > max(columns):
-            yield fields[columns[side]]
-        elif line.strip():
-            raise UserError(f"{path}, line {number}, has no tab between a source and a target")
+def _paired(source: epath.Path, target: epath.Path) -> Iterator[tuple[str, str]]:
+    """Line for line, less the blank lines that editors leave at the end."""
+
+    def lines(path: epath.Path) -> Iterator[str]:
+        return input_lines([str(path)], normalised=False)
+
+    blanks = 0
+    for first, second in itertools.zip_longest(lines(source), lines(target)):
+        if not ((first and first.strip()) or (second and second.strip())):
+            blanks += 1
+            continue
+        if first is None or second is None:
+            counts = [sum(1 for _ in lines(path)) for path in (source, target)]
+            raise UserError(
+                f"{source} has {counts[0]} lines, but {target} has {counts[1]}; "
+                "they must pair up line by line"
+            )
+        yield from [("", "")] * blanks
+        yield first, second
+        blanks = 0
 
 
 class Lines:
@@ -123,8 +140,6 @@ class Lines:
 
     def __init__(self, files: Sequence[Files], hparams: ParallelHParams) -> None:
         def build(folder: epath.Path) -> None:
-            for pair in files:
-                _check(pair, hparams)
             for side, name in enumerate(SIDES):
                 rows = (np.frombuffer(line.encode(), np.uint8) for line in read_side(files, side, hparams))
                 Ragged.write(folder / name, rows, np.uint8)
@@ -132,7 +147,10 @@ class Lines:
         key = storage.stamps(itertools.chain(*files)), hparams.source, hparams.target
         folder = storage.cached("lines-v1", key, build)
         self._sides = [Ragged(folder / name) for name in SIDES]
-        self.fingerprint = storage.digest([side.fingerprint for side in self._sides])
+        # With the lengths, since mending a pair by moving a line break leaves the bytes as they were.
+        self.fingerprint = storage.digest(
+            [(side.fingerprint, zlib.crc32(side.lengths.data)) for side in self._sides]
+        )
 
     def __len__(self) -> int:
         return len(self._sides[0])
@@ -145,23 +163,7 @@ class Lines:
 
     def hold_out(self) -> np.ndarray:
         """Marks a tenth of the pairs, up to `MOST_HELD_OUT`. Pairs with one source stay together."""
-        hashes = np.array(
-            [zlib.crc32(" ".join(line.split()).encode()) if line.strip() else -1 for line in self.side(0)]
-        )
+        sources = (" ".join(normalise(line).split()) for line in self.side(0))
+        hashes = np.fromiter((zlib.crc32(line.encode()) if line else -1 for line in sources), np.int64)
         distinct = np.unique(hashes[hashes >= 0])
         return np.isin(hashes, distinct[: min(max(len(distinct) // 10, 1), MOST_HELD_OUT, len(distinct) - 1)])
-
-
-def _check(pair: Files, hparams: ParallelHParams) -> None:
-    tallies = [
-        collections.Counter(bool(line.strip()) for line in read_side([pair], side, hparams))
-        for side in (0, 1)
-    ]
-    if tallies[0].total() != tallies[1].total():
-        raise UserError(
-            f"{pair[0]} has {tallies[0].total()} lines, but {pair[-1]} has {tallies[1].total()}; "
-            "they must pair up line by line"
-        )
-    for name, path, tally in zip(SIDES, (pair[0], pair[-1]), tallies, strict=True):
-        if not tally[True]:
-            raise UserError(f"every {name} line of {path} is empty")
