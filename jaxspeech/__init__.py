@@ -18,9 +18,11 @@ if TYPE_CHECKING:
     from jaxspeech.api.s4_loader import speech_commands
     from jaxspeech.api.tfds_builder import KeywordFolder
     from jaxspeech.downloads.install import download
+    from jaxspeech.tasks.detector import Detector
 
 __version__ = "0.1.0"
 __all__ = [
+    "Detector",
     "KeywordFolder",
     "Run",
     "TrainingError",
@@ -36,6 +38,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Detector": "tasks.detector",
     "KeywordFolder": "api.tfds_builder",
     "download": "downloads.install",
     "speech_commands": "api.s4_loader",

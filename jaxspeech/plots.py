@@ -87,6 +87,24 @@ def confusion_matrix(truths: Sequence[str], predictions: Sequence[str], labels: 
     return figure
 
 
+def detection_curve(curve: Any, threshold: float) -> Figure:
+    """Recall against false alarms, and the delays, with one of the curve's thresholds marked."""
+    figure, chosen = Figure(7.6, 3), np.abs(curve.thresholds - threshold).argmin()
+    axes = figure.add_subplot(121, xlabel="false alarms an hour", ylabel="recall")
+    axes.plot(curve.false_alarms_per_hour, curve.recall)
+    axes.plot(
+        curve.false_alarms_per_hour[chosen], curve.recall[chosen], "o", label=f"threshold {threshold:g}"
+    )
+    axes.set_xscale("symlog", linthresh=10)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.set(xlim=(-0.5, None), ylim=(max(curve.recall[chosen] - 0.25, -0.02), 1.01))
+    axes.grid(alpha=0.3)
+    axes.legend(loc="lower right", frameon=False)
+    axes = figure.add_subplot(122, xlabel="seconds from the word's end to the event", ylabel="keywords")
+    axes.hist(curve.delays[chosen], bins=20)
+    return figure
+
+
 def attention(translated: Any) -> Figure:
     """The weights of a translation that was made with `decode_hparams={"attention": True}`."""
     if not translated.n_best or translated.n_best[0].attention is None:

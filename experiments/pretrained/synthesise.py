@@ -32,7 +32,7 @@ RATE = 16_000
 KEPT_OUT = "happy"
 """Pretraining never hears it, so that teaching a new word can be measured on it."""
 
-_HOMOPHONES = {"know", "noh", "write", "rite", "wright", "goh"}
+HOMOPHONES = {"know", "noh", "write", "rite", "wright", "goh"}
 _ACCENTS = "en-us en-gb en-gb-scotland en-gb-x-rp en-gb-x-gbclan en-029 en-us-nyc".split()
 _VARIANTS = "m1 m2 m3 m4 m5 m6 m7 f1 f2 f3 f4 f5 klatt klatt2 klatt3".split()
 
@@ -76,8 +76,10 @@ def _piper_voice(name: str) -> Any:
     import piper
 
     stem = f"en/en_US/{name}/medium/en_US-{name}-medium.onnx"
-    paths = [huggingface_hub.hf_hub_download("rhasspy/piper-voices", stem + end) for end in ("", ".json")]
-    return piper.PiperVoice.load(*paths)
+    model, config = [
+        huggingface_hub.hf_hub_download("rhasspy/piper-voices", stem + end) for end in ("", ".json")
+    ]
+    return piper.PiperVoice.load(model, config)
 
 
 def _piper(text: str, rng: np.random.Generator) -> np.ndarray:
@@ -111,14 +113,14 @@ def phrases(path: str) -> list[str]:
 def _single_words(text: list[str], takes: int, rng: np.random.Generator) -> Iterator[tuple[str, str]]:
     """Folders and words: the keywords, the other words of Speech Commands, and common short ones."""
     counts = collections.Counter(word for phrase in text for word in phrase.split() if 2 <= len(word) <= 7)
-    common = [word for word, _ in counts.most_common(3000) if word not in _HOMOPHONES]
+    common = [word for word, _ in counts.most_common(3000) if word not in HOMOPHONES]
     yield from ((word, word) for word in EIGHT_WORDS * takes)
     others = [word for word in ALL_WORDS if word not in (*EIGHT_WORDS, KEPT_OUT)]
     yield from (("commands", word) for word in others * (takes // 3))
     yield from (("common", str(word)) for word in rng.choice(common, 30 * takes, replace=False))
 
 
-def _as_recorded(samples: np.ndarray, rng: np.random.Generator) -> Sound:
+def as_recorded(samples: np.ndarray, rng: np.random.Generator) -> Sound:
     """At some level, over a faint hiss."""
     scaled = samples * (10 ** rng.uniform(3.3, 4.4) / max(np.abs(samples).max(), 1))
     return Sound((scaled + rng.normal(0, 10 ** rng.uniform(0, 1.5), len(samples))).astype(np.int16), RATE)
@@ -135,13 +137,13 @@ def action(flags: FlagValues, paths: list[str]) -> None:
         rng = generator(0, name)
         for take, (folder, word) in enumerate(list(_single_words(text, engine.takes, rng))):
             spoken = np.pad(engine.say(word + str(rng.choice([".", "!", "?"])), rng), RATE)
-            clip = _as_recorded(clips.fit(spoken, RATE), rng)
+            clip = as_recorded(clips.fit(spoken, RATE), rng)
             _save(clip, output / "words" / folder / f"{name}_nohash_{take}.wav")
         for minute in range(engine.minutes):
             speech = np.zeros(0, np.int16)
             while len(speech) < 60 * RATE:
                 phrase = text[rng.integers(len(text))] + str(rng.choice([".", ","]))
-                speech = np.append(speech, _as_recorded(engine.say(phrase, rng), rng).samples)
+                speech = np.append(speech, as_recorded(engine.say(phrase, rng), rng).samples)
             _save(Sound(speech, RATE), output / "sentences" / "train" / f"{name}_{minute}.wav")
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxspeech import pretrained
 from jaxspeech.batches import SPLITS, Assets, Split
 from jaxspeech.devices import Devices, MeshLike, cache_compilations, put
 from jaxspeech.errors import MissingDataError, UserError, unknown_name
@@ -37,9 +38,10 @@ class Opened:
 
     def __init__(self, path: PathLike, step: int | str | None = None, mesh: MeshLike = None) -> None:
         cache_compilations()
-        self.folder = RunFolder(path)
+        self.folder = RunFolder(pretrained.resolve(path))
         self.config = Config.from_json(self.folder.read_config())
         self.assets = self.folder.read_assets()
+        self.calibration = self.folder.read_calibration()
         self.devices = Devices(mesh)
         sharding.check(self.devices.mesh, self.config.hparams.values())
         self.checkpoints = Checkpoints(self.folder.checkpoints)
@@ -49,7 +51,10 @@ class Opened:
 
     @functools.cached_property
     def task(self) -> Task:
-        return checked(self.config.for_evaluation(), self.assets, self.devices).make_task(self.assets)
+        return self.make_task(checked(self.config.for_evaluation(), self.assets, self.devices))
+
+    def make_task(self, config: Config) -> Task:
+        return config.make_task({**self.assets, "calibration": self.calibration})
 
     @functools.cached_property
     def variables(self) -> Variables:
@@ -90,7 +95,7 @@ class Opened:
     def problem(self, data_dir: PathLike | None = None, config: Config | None = None) -> Problem:
         """The run's data, by default from where it was trained."""
         if not (source := data_dir or self.config.data_dir):
-            raise MissingDataError(f"{self.folder.path} was imported without data; give a data_dir")
+            raise MissingDataError(f"{self.folder.path} comes without its data; give a data_dir")
         return (config or self.config.for_evaluation()).make_problem(source, self.assets)
 
     def evaluator(
@@ -102,7 +107,7 @@ class Opened:
         if eval_steps is not None and eval_steps < 1:
             raise UserError(f"eval_steps must be at least 1, not {eval_steps}")
         config = checked(self.config.for_evaluation(hparams), self.assets, self.devices)
-        task, problem = config.make_task(self.assets), self.problem(data_dir, config)
+        task, problem = self.make_task(config), self.problem(data_dir, config)
         if not (data_dir or hparams) and config.data_fingerprint not in (None, problem.fingerprint):
             log.warning("the data in %s has changed since this run was trained", config.data_dir)
         precision = config.precision(task, self.devices)

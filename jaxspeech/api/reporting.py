@@ -9,7 +9,7 @@ from typing import Any
 
 from etils import epath
 
-from jaxspeech import console, storage
+from jaxspeech import console, pretrained, storage
 from jaxspeech.api import page
 from jaxspeech.api.page import Html, tag
 from jaxspeech.api.run import Run, as_run, opened
@@ -46,7 +46,8 @@ def report(
     given = [
         as_run(run) for run in (runs if isinstance(runs, Sequence) and not isinstance(runs, str) else [runs])
     ]
-    path = storage.absolute(output) if output else given[0].path
+    own_folder = "." if given[0].path == pretrained.FOLDER else given[0].path
+    path = storage.absolute(output or own_folder)
     path = path / "report.html" if path.is_dir() else storage.make_folder(path.parent) / path.name
     named = _named(given)
     scores, examples = {}, []
@@ -65,6 +66,7 @@ def report(
                 most = eval_steps and eval_steps * run.hparams["batch_size"]
                 own = list(itertools.islice(part.examples(split), most)) if part else []
                 examples += [tag("h3", problem) if problem else Html(), showcases.show(run, own, index)]
+                examples.append(showcases.show_stream(run, part, split, index, most))
         curves = page.image(plots.curves(named), "Metrics by step")
     summary = _side_by_side({name: _facts(run) | _flat(scores[name]) for name, run in named.items()})
     hparams = {name: {key: spell(value) for key, value in run.hparams.items()} for name, run in named.items()}

@@ -1,20 +1,27 @@
 """A trained run, opened for evaluation and prediction."""
 
+import logging
 import os
+import typing
 from collections.abc import Sequence
 from typing import Any
 
 from etils import epath
 
-from jaxspeech import console, storage
+from jaxspeech import console, pretrained, storage
 from jaxspeech.api.opened import Opened
 from jaxspeech.batches import Split
+from jaxspeech.decoding.detection import DetectionHParams
 from jaxspeech.devices import MeshLike
 from jaxspeech.errors import UserError
-from jaxspeech.hparams import Overrides
+from jaxspeech.hparams import HParams, Overrides
 from jaxspeech.storage import PathLike
 from jaxspeech.tasks.base import Variables
+from jaxspeech.tasks.classification import Classification
+from jaxspeech.tasks.detector import Detector
 from jaxspeech.training import metrics
+
+log = logging.getLogger(__name__)
 
 
 class Run:
@@ -88,6 +95,27 @@ class Run:
         predictor, rest = self._opened.predictor(decode_hparams, tuple(map(opened, ensemble)))
         return predictor.predict(inputs, rest)
 
+    def detector(self, threshold: float | None = None, *, hparams: Overrides = None) -> Detector:
+        """Listens for a keyword run's words in a stream.
+
+        Args:
+          threshold: The least score that fires. By default the one that the run has stored.
+          hparams: Changes to `hop_ms`, `smoothing` or `refractory_ms`.
+        """
+        own = self._opened
+        changes = HParams([DetectionHParams()]).resolve(hparams)
+        if not isinstance(own.task, Classification):
+            raise UserError(f"only a keyword run can detect, and this one is of {own.config.problem}")
+        if "false_alarms_per_hour" in changes:
+            raise UserError("give false_alarms_per_hour to `train`, which chooses the threshold for it")
+        task = typing.cast(Classification, own.make_task(own.config.for_evaluation(changes)))
+        detector = task.detector(task.for_problem(own.on_host(), 0), threshold)
+        if threshold is None and not own.calibration:
+            log.info("the threshold is %g, as the run had no negatives to choose one on", task.threshold)
+        elif threshold is None and (changes or own.calibration.get("step") != self.step):
+            log.warning("the threshold %g was chosen for another checkpoint or other hparams", task.threshold)
+        return detector
+
     def generate(self, prompt: Any = "", *, length: int | None = None, **options: Any) -> list[Any]:
         """Carries each prompt on by `length` tokens. A sample starts with its prompt.
 
@@ -127,7 +155,7 @@ def as_run(run: "Run | PathLike", mesh: MeshLike = None) -> Run:
     """A run itself, a run folder at its best checkpoint, or one of its `checkpoints/<step>`."""
     if isinstance(run, Run):
         return run
-    path, step = find_checkpoint(run) or (run, None)
+    path, step = find_checkpoint(pretrained.resolve(run)) or (run, None)
     return load(path, step=None if step == "latest" else step, mesh=mesh)
 
 
@@ -140,7 +168,7 @@ def find_checkpoint(path: PathLike) -> tuple[epath.Path, str] | None:
 
 
 def load(path: PathLike, *, step: int | str | None = None, mesh: MeshLike = None) -> Run:
-    """Opens a run folder.
+    """Opens a run folder, or `"pretrained"`: the keyword model that ships in the package.
 
     Args:
       step: A number, `"latest"` or `"best"`. By default the best if there is one, or else the latest.

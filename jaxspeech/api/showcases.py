@@ -4,13 +4,17 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from jaxspeech import plots
 from jaxspeech.api.page import Html, image, join, table, tag
 from jaxspeech.api.run import Run, opened
 from jaxspeech.audio.sound import Sound
-from jaxspeech.problems.base import Example
+from jaxspeech.batches import Split
+from jaxspeech.problems.base import Example, Problem
 from jaxspeech.tasks.classification import Classification
 from jaxspeech.tasks.language_modelling import LanguageModelling, WaveformModelling
+from jaxspeech.tasks.stream_scores import THRESHOLDS
 from jaxspeech.tasks.translation import Translation
 
 _CLIPS, _SENTENCES, _SAMPLES = 9, 4, 3
@@ -18,6 +22,22 @@ _CLIPS, _SENTENCES, _SAMPLES = 9, 4, 3
 
 def show(run: Run, examples: Sequence[Example], problem_idx: int) -> Html:
     return _show(opened(run).task, run, examples, {"problem_idx": problem_idx})
+
+
+def show_stream(run: Run, problem: Problem | None, split: Split, problem_idx: int, most: int | None) -> Html:
+    """Nothing, unless it is a keyword run and the split has negatives."""
+    task = opened(run).task
+    if not isinstance(task, Classification):
+        return Html()
+    labeller: Any = opened(run).predictor({"problem_idx": problem_idx})[0]
+    if not (streams := labeller.streams(problem, split)):
+        return Html()
+    curve = streams.curve(split, np.union1d(THRESHOLDS, [task.threshold]), most)
+    about = (
+        f"{curve.keywords} keywords in faint noise, and {curve.negative_minutes:.1f} minutes of negatives."
+    )
+    figure = plots.detection_curve(curve, task.threshold)
+    return join(tag("h3", "In a stream"), tag("p", about), image(figure, "Recall against false alarms"))
 
 
 @functools.singledispatch

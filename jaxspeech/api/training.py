@@ -9,6 +9,7 @@ from contextlib import closing
 from typing import Any
 
 from jaxspeech import console, hosts, storage
+from jaxspeech.api.calibrating import calibrate
 from jaxspeech.api.opened import Arrays, Opened
 from jaxspeech.api.run import Run, as_run, opened
 from jaxspeech.devices import Devices, MeshLike, cache_compilations
@@ -150,12 +151,25 @@ class Training:
         show_shardings: bool = False,
         files: Mapping[str, str] = {},
     ) -> None:
-        """Trains to the last step.
+        """Trains to the last step, and then chooses a threshold if the problem has one.
 
         Args:
           trial: Take only one step, and evaluate on one batch.
           files: Further text files for the run folder.
         """
+        self._train(on_metrics, evaluates, trial, profile, show_shardings, files)
+        if self._data.calibrates and not trial:
+            calibrate(self.folder, self.config, self._data, self.trainer.devices)
+
+    def _train(
+        self,
+        on_metrics: Callable[[Row], None] | None,
+        evaluates: bool,
+        trial: bool,
+        profile: bool,
+        show_shardings: bool,
+        files: Mapping[str, str],
+    ) -> None:
         hparams, folder = self.config.hparams, self.folder
         rhythm, stopping = hparams[LoopHParams], hparams[StoppingHParams]
         with contextlib.ExitStack() as stack:

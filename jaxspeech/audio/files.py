@@ -152,6 +152,11 @@ def from_chunk(samples: np.ndarray) -> np.ndarray:
     return _to_int16(_to_float(samples.reshape(-1)))
 
 
+def at_speed(samples: np.ndarray, speed: float, rate: int) -> np.ndarray:
+    """Int16 samples played faster or slower, which moves their pitch too."""
+    return np.concatenate(list(_resampled([_to_float(samples)], round(rate * speed), rate)))
+
+
 @contextlib.contextmanager
 def _naming(name: str) -> Iterator[None]:
     try:

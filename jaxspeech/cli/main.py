@@ -12,6 +12,7 @@ COMMANDS = {
     "train": "train",
     "evaluate": "evaluate",
     "predict": "predict",
+    "detect": "detect",
     "generate": "generate",
     "export": "export",
     "report": "report",

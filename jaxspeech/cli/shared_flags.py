@@ -82,7 +82,9 @@ def join_detected_hosts(timeout: int = 300) -> None:
 
 
 def define_run(program: Program, *, hosts: bool = True) -> None:
-    program.string("run", None, "A run folder.", required=True)
+    program.string(
+        "run", None, "A run folder, or pretrained for the keyword model in the package.", required=True
+    )
     program.string(
         "step", None, "A number, latest or best. By default the best if there is one, or else the latest."
     )

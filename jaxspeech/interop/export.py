@@ -118,7 +118,9 @@ def write(serving: Serving, format: str, output: epath.Path, about: Mapping[str,
             else:
                 (staged / f"{name}.json").write_text(json.dumps(content))
         for path in sorted(path for path in staged.rglob("*") if path.is_file()):
-            alone = is_file and len(loaded) == 1 and path.suffix == output.suffix
+            alone = (
+                is_file and path.suffix == output.suffix and (len(loaded) == 1 or path.stem == serving.main)
+            )
             target = output if alone else folder / f"{prefix}{path.relative_to(staged)}"
             storage.write_atomically(storage.make_folder(target.parent) / target.name, path.read_bytes())
     manifest = {

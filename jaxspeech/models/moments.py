@@ -39,4 +39,5 @@ class Moments(nn.Module):
         """Takes each row's sums over `positions` values, and in training its `weight`."""
         if weight is None:
             return self(total[0], squares[0], None)
-        return self(*((weight[:, None] * sums).sum(0) for sums in (total, squares)), weight.sum() * positions)
+        total, squares = ((weight[:, None] * sums).sum(0) for sums in (total, squares))
+        return self(total, squares, weight.sum() * positions)

@@ -33,6 +33,7 @@ class Problem(abc.ABC):
       fingerprint: A hash of the data's content, whatever its place.
       protocol: A name for how the data is split and scored.
       feedback_every: If not 0, the steps after which `steered_batches` is asked again.
+      calibrates: Whether a predictor can choose a threshold on its validation data.
     """
 
     groups: ClassVar[tuple[type[Group], ...]]
@@ -40,6 +41,7 @@ class Problem(abc.ABC):
     fingerprint: str
     protocol: str
     feedback_every: int = 0
+    calibrates: bool = False
 
     @classmethod
     def check(cls, hparams: HParams) -> None:

@@ -48,12 +48,16 @@ class ProblemEntry:
 
 @dataclasses.dataclass(frozen=True)
 class SetEntry:
-    """A model's hparams, where they differ from the defaults, and the problem that they are usually for."""
+    """A model's hparams, where they differ from the defaults, and the problem that they are usually for.
+
+    `fine_tuning` is the default set of a warm start from a run of this one, if that is another.
+    """
 
     summary: str
     model: str
     problem: str
     values: Mapping[str, Any]
+    fine_tuning: str | None = None
 
 
 MODELS: Registry[ModelEntry] = Registry("model")

@@ -41,7 +41,7 @@ def configure(
         and model in (None, warm.model)
         and entry.task is first_member(warm.problem).task
     ):
-        hparams_set = warm.hparams_set
+        hparams_set = SETS[warm.hparams_set].fine_tuning or warm.hparams_set
     model, hparams_set = _choose(problem, model, hparams_set)
     defaults, named = default_hparams(problem, model), SETS[hparams_set]
     known, overrides = defaults.values(), defaults.resolve(hparams)

@@ -102,7 +102,30 @@ SETS.add(
         "The recipe of the model that ships in the package.",
         "bc_resnet",
         "keywords",
-        _STREAMS | {"words": EIGHT_WORDS, "train_steps": 15_000, "learning_rate": 8e-3, "weight_decay": 0.06},
+        _STREAMS | {"words": EIGHT_WORDS, "train_steps": 30_000, "learning_rate": 6e-3, "weight_decay": 0.05},
+        fine_tuning="bc_resnet_own_words",
+    ),
+)
+
+_OWN_WORDS = _STREAMS | {
+    "train_steps": 500,
+    "save_every": 500,
+    "learning_rate": 2e-3,
+    "weight_decay": 0,
+    "stand_in_negatives": True,
+    "centre_words": True,
+    "shift_ms": 200,
+    "unknown_share": 0.3,
+    "silence_share": 0.15,
+    "reversed_share": 0.3,
+    "cut_share": 0.3,
+    "negative_share": 0.5,
+    "mine_every": 20,
+}
+SETS.add(
+    "bc_resnet_own_words",
+    SetEntry(
+        "Teaches the pretrained model new words, from a few clips.", "bc_resnet", "keywords", _OWN_WORDS
     ),
 )
 

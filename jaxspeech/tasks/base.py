@@ -176,6 +176,10 @@ class Predictor(abc.ABC):
             raise UserError("this run's evaluation does not decode, so it takes no decode_hparams")
         return {}
 
+    def calibrate(self, problem: Problem) -> dict[str, Any]:
+        """What later predictors get as the asset `calibration`, from a problem that `calibrates`."""
+        return {}
+
 
 def decode_options(defaults: Group, options: Overrides) -> Any:
     """`defaults` with `--decode_hparams` applied."""

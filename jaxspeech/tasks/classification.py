@@ -16,11 +16,15 @@ from jaxspeech.audio.clips import ClipHParams
 from jaxspeech.audio.features import FeatureHParams
 from jaxspeech.audio.sequences import SequenceHParams, Shaper
 from jaxspeech.batches import Assets, Batch, BatchHParams
+from jaxspeech.decoding.detection import DEFAULT_THRESHOLD, DetectionHParams, Listener, Timing
 from jaxspeech.devices import Devices
+from jaxspeech.errors import UserError
 from jaxspeech.hparams import HParams
 from jaxspeech.problems.keywords import mining
+from jaxspeech.problems.keywords.hparams import SILENCE, UNKNOWN
 from jaxspeech.problems.keywords.negatives import NegativeHParams
 from jaxspeech.tasks.base import Outcome, SmoothingHParams, Sums, Task, Variables, shapes
+from jaxspeech.tasks.detector import Detector, as_function
 from jaxspeech.tasks.labelling import Labeller
 from jaxspeech.tasks.serving import Function, Serving
 
@@ -38,6 +42,7 @@ class Classification(Task):
         AugmentHParams,
         SmoothingHParams,
         NegativeHParams,
+        DetectionHParams,
         BatchHParams,
     )
     unit = "clips"
@@ -49,6 +54,8 @@ class Classification(Task):
         self.labels: list[str] = assets["labels"]
         self._shape = Shaper(hparams[SequenceHParams], assets.get("statistics"))
         self.model = make_model(len(self.labels))
+        self.threshold: float = assets.get("calibration", {}).get("threshold", DEFAULT_THRESHOLD)
+        self._is_keyword = np.array([label not in (SILENCE, UNKNOWN) for label in self.labels])
 
     def init(self, key: jax.Array) -> Variables:
         return self.model.init(key, self.features(jnp.zeros((1, self.clip.clip_samples))))
@@ -165,14 +172,36 @@ class Classification(Task):
 
         # Rounding can turn a phase of +1 into -1, and the network sees that.
         tolerance = 0.05 if self.hparams[FeatureHParams].features == "amplitude_phase" else 1e-3
-        return Serving(
-            {"classify": Function(classify, example, tolerance=tolerance)},
-            {"labels": self.labels},
-            vars(self.clip),
-        )
+        functions = {"classify": Function(classify, example, tolerance=tolerance)}
+        if not self._is_keyword.all():
+            functions = {"detect": as_function(self.detector(variables), tolerance), **functions}
+        about = {**vars(self.clip), "threshold": self.threshold}
+        return Serving(functions, {"labels": self.labels}, about, main="classify")
+
+    def _listener(self, threshold: float) -> Listener:
+        timing = Timing(self.hparams[DetectionHParams], self.clip)
+        return Listener(timing, self.hparams[FeatureHParams], self._is_keyword, threshold)
+
+    def detector(self, variables: Variables, threshold: float | None = None) -> Detector:
+        if self._is_keyword.all():
+            raise UserError(
+                "this run has no label silence or unknown, so it would hear a keyword in everything; "
+                "train with the hparam words=[...]"
+            )
+        if threshold is not None and not 0 < threshold <= 1:
+            raise UserError(f"the threshold must be above 0 and at most 1, not {threshold}")
+
+        def classify(x: Float[Array, "B T F C"]) -> Float[Array, "B K"]:
+            return jnp.asarray(self.model.apply(variables, self._shape(x)))
+
+        return Detector(self._listener(threshold or self.threshold), classify, self.labels)
 
     def predictor(self, variables: Variables, devices: Devices) -> Labeller:
-        return Labeller(self.logits, variables, devices, self.labels, self.clip)
+        listener, wanted = (
+            self._listener(self.threshold),
+            self.hparams[DetectionHParams].false_alarms_per_hour,
+        )
+        return Labeller(self.logits, variables, devices, self.labels, self.clip, listener, wanted)
 
 
 def metric_sums(logits: Float[Array, "B K"], label: Int[Array, "B"], weight: Float[Array, "B"]) -> Sums:

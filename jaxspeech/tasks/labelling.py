@@ -12,14 +12,19 @@ import numpy as np
 
 from jaxspeech.audio import clips
 from jaxspeech.audio.clips import ClipHParams
-from jaxspeech.batches import pad_rows, power_of_two
+from jaxspeech.batches import Split, pad_rows, power_of_two
+from jaxspeech.decoding.detection import Listener, Trace
 from jaxspeech.devices import Devices
 from jaxspeech.errors import UserError
 from jaxspeech.hparams import Overrides
-from jaxspeech.problems.base import Example
+from jaxspeech.problems.base import Example, Problem
+from jaxspeech.problems.keywords.problem import Keywords
 from jaxspeech.tasks import audio_inputs
 from jaxspeech.tasks.audio_inputs import AudioOptions, Clip
 from jaxspeech.tasks.base import Predictor, Variables, decode_options
+from jaxspeech.tasks.stream_scores import Streams
+
+_WINDOWS = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +45,10 @@ class Labeller(Predictor):
         devices: Devices,
         labels: Sequence[str],
         clip: ClipHParams,
+        listener: Listener,
+        wanted_per_hour: float,
     ) -> None:
+        self._listener, self._wanted_per_hour = listener, wanted_per_hour
         self._probabilities = devices.jit(lambda variables, audio: jax.nn.softmax(logits(variables, audio)))
         self._variables, self._devices, self._labels, self._clip = variables, devices, labels, clip
 
@@ -62,6 +70,34 @@ class Labeller(Predictor):
             (example[:2] for example in examples), decode_options(AudioOptions(), options).batch_size
         )
 
+    def streams(self, problem: Problem | None, split: Split) -> Streams | None:
+        """None unless the split has negatives."""
+        if not (isinstance(problem, Keywords) and problem.negatives.recordings[split]):
+            return None
+        return Streams(self.trace, problem, self._labels, self._clip.sample_rate)
+
+    def score(
+        self, problem: Problem, split: Split, max_batches: int | None, options: Overrides
+    ) -> dict[str, Any]:
+        scores, streams = super().score(problem, split, max_batches, options), self.streams(problem, split)
+        most = max_batches and max_batches * _WINDOWS
+        return scores | (streams.scores(split, self._listener.threshold, most) if streams else {})
+
+    def calibrate(self, problem: Problem) -> dict[str, Any]:
+        streams = self.streams(problem, "valid")
+        return {"threshold": streams.threshold(self._wanted_per_hour)} if streams else {}
+
+    def trace(self, samples: np.ndarray) -> Trace:
+        def probabilities(windows: np.ndarray) -> np.ndarray:
+            starts = range(0, len(windows), _WINDOWS)
+            return np.concatenate([self._classify(windows[i : i + _WINDOWS], _WINDOWS) for i in starts])
+
+        return Trace(samples, probabilities, self._listener.timing, self._listener.is_keyword)
+
+    def _classify(self, audio: np.ndarray, rows: int) -> np.ndarray:
+        placed = self._devices.put_rows(pad_rows(audio, rows))
+        return self._devices.fetch(self._probabilities(self._variables, placed))[: len(audio)]
+
     def _table(self, recordings: Iterable[Clip], batch_size: int) -> Iterator[str]:
         yield csv_line("fname", "label", "probability")
         for result in self._label(recordings, batch_size):
@@ -73,10 +109,7 @@ class Labeller(Predictor):
         while batch := list(itertools.islice(fitted, batch_size)):
             names, audio = zip(*batch, strict=True)
             rows = rows or min(batch_size, power_of_two(len(batch)))  # One shape for a call.
-            placed = self._devices.put_rows(pad_rows(np.stack(audio), rows))
-            for name, row in zip(
-                names, self._devices.fetch(self._probabilities(self._variables, placed)), strict=False
-            ):
+            for name, row in zip(names, self._classify(np.stack(audio), rows), strict=True):
                 every = dict(zip(self._labels, row.tolist(), strict=True))
                 yield Labelled(name, self._labels[row.argmax()], float(row.max()), every)
 

@@ -48,8 +48,12 @@ class Function(NamedTuple):
 
 
 class Serving(NamedTuple):
-    """`files` are labels or vocabularies, as `bytes` or for JSON. `about` is what else a caller needs."""
+    """`files` are labels or vocabularies, as `bytes` or for JSON. `about` is what else a caller needs.
+
+    `main` is the function that an export to a single file puts in that file.
+    """
 
     functions: Mapping[str, Function]
     files: Mapping[str, Any]
     about: Mapping[str, Any]
+    main: str | None = None

@@ -12,12 +12,11 @@ from etils import epath
 from jaxspeech import hosts, storage
 from jaxspeech.errors import DivergedError, TrainingError, UserError
 from jaxspeech.training.checkpoints import (
-    FORMAT,
     MARKER,
     Checkpoints,
     DamagedCheckpointError,
     alone,
-    checksum,
+    describe,
 )
 from jaxspeech.training.stopping import Score
 
@@ -87,14 +86,7 @@ class CheckpointWriter(Checkpoints):
         copies = {name: np.array(array) for name, array in arrays.items()}
         kept = bool(self._keep_hours and time.time() - self._kept_at >= 3600 * self._keep_hours)
         self._kept_at = time.time() if kept else self._kept_at
-        record: dict[str, Any] = {
-            "format": FORMAT,
-            "score": score and list(score),
-            "kept": kept,
-            "kept_at": self._kept_at,
-        }
-        record["crc32"] = {name: checksum(array) for name, array in copies.items()}
-        record["digest"] = storage.digest(record)
+        record = describe(copies, score, kept=kept, kept_at=self._kept_at)
         self.wait()
         with self._reporting_failure():
             parts = ocp.args.Composite(arrays=ocp.args.PyTreeSave(copies), record=ocp.args.JsonSave(record))

@@ -6,7 +6,9 @@ gets its name only when complete; in a bucket, which cannot rename, it gets a ma
 """
 
 import contextlib
+import io
 import zlib
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import jax
@@ -19,6 +21,7 @@ from jaxspeech.training.stopping import Score
 
 FORMAT = 1
 MARKER = "commit_success.txt"
+_PACKED = "arrays.npz"
 
 
 class DamagedCheckpointError(UserError):
@@ -37,6 +40,36 @@ def alone() -> Any:
     return ocp.options.MultiprocessingOptions(
         primary_host=host, active_processes={host}, barrier_sync_key_prefix=f"host{host}"
     )
+
+
+def _read_orbax(folder: epath.Path, names: Collection[str]) -> Mapping[str, Any]:
+    import orbax.checkpoint as ocp
+
+    wanted = {name: ocp.RestoreArgs(restore_type=np.ndarray) for name in names}
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone())
+    request = ocp.args.PyTreeRestore(dict.fromkeys(names, 0), restore_args=wanted, partial_restore=True)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone()).restore(folder / "arrays", request)
+
+
+def _read_packed(folder: epath.Path) -> Mapping[str, Any]:
+    return np.load(io.BytesIO((folder / _PACKED).read_bytes()))
+
+
+def write_packed(folder: epath.Path, arrays: Mapping[str, Any]) -> None:
+    """A checkpoint in one file, for shipping: Orbax has several files for each array."""
+    content = io.BytesIO()
+    np.savez_compressed(content, **arrays)
+    storage.write_atomically(storage.make_folder(folder) / _PACKED, content.getvalue())
+    storage.write_json(storage.make_folder(folder / "record") / "metadata", describe(arrays))
+
+
+def describe(
+    arrays: Mapping[str, Any], score: Score | None = None, *, kept: bool = False, kept_at: float = 0
+) -> dict[str, Any]:
+    """A checkpoint's record."""
+    record = {"format": FORMAT, "score": score and list(score), "kept": kept, "kept_at": kept_at}
+    record["crc32"] = {name: checksum(array) for name, array in arrays.items()}  # type: ignore[assignment]
+    return record | {"digest": storage.digest(record)}
 
 
 class Checkpoints:
@@ -95,21 +128,13 @@ class Checkpoints:
 
     def read(self, step: int, prefix: str = "") -> dict[str, np.ndarray]:
         """The arrays whose names start with `prefix`, checked against their checksums."""
-        import orbax.checkpoint as ocp
-
         expected = {name: crc for name, crc in self.record(step)["crc32"].items() if name.startswith(prefix)}
-        wanted = {name: ocp.RestoreArgs(restore_type=np.ndarray) for name in expected}
-        handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone())
+        folder = self.folder / str(step)
         try:
-            request = ocp.args.PyTreeRestore(
-                dict.fromkeys(expected, 0), restore_args=wanted, partial_restore=True
-            )
-            restored = ocp.Checkpointer(handler, multiprocessing_options=alone()).restore(
-                self.folder / str(step) / "arrays", request
-            )
+            restored = _read_packed(folder) if (folder / _PACKED).exists() else _read_orbax(folder, expected)
+            arrays = {name: np.asarray(restored[name]) for name in expected}
         except Exception as error:  # Orbax raises a bare Exception for a cut file.
             raise self._damaged(step, str(error).partition("\n")[0][:160]) from None
-        arrays = {name: np.asarray(restored[name]) for name in expected}
         for name, crc in expected.items():
             if checksum(arrays[name]) != crc:
                 raise self._damaged(step, f"the checksum of {name} is wrong")

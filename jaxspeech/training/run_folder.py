@@ -21,6 +21,7 @@ class RunFolder:
         self.checkpoints = self.path / "checkpoints"
         self.metrics = self.path / "metrics.jsonl"
         self.evaluations = self.path / "evaluations.jsonl"
+        self.calibration = self.path / "calibration.json"
         self._config, self._assets = self.path / "config.json", self.path / "assets"
 
     def holds_run(self) -> bool:
@@ -59,6 +60,13 @@ class RunFolder:
     def write_config(self, config: Mapping[str, Any]) -> None:
         storage.write_json(self.path / "hparams.json", config["hparams"])
         storage.write_json(self._config, {"jaxspeech_run_format": FORMAT, **config})
+
+    def read_calibration(self) -> dict[str, Any]:
+        """Empty if the run has none."""
+        stored = storage.read_json(self.calibration) if self.calibration.exists() else {}
+        if stored and not (isinstance(stored, dict) and isinstance(stored.get("threshold"), float)):
+            raise UserError(f"{self.calibration} holds no threshold; delete it, and `train` writes it anew")
+        return stored
 
     def staged(self, name: str) -> storage.Staged:
         return storage.Staged(self.path / name)

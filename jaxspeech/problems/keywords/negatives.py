@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from etils import epath
 
-from jaxspeech import storage
+from jaxspeech import pretrained, storage
 from jaxspeech.audio import clips, files
 from jaxspeech.audio.clips import ClipHParams
 from jaxspeech.batches import SPLITS, Split
@@ -28,6 +28,9 @@ class NegativeHParams(Group):
 
     negatives: tuple[str, ...] = hparam(
         (), f"Folders of them, besides those in the data's `{NEGATIVES}`.", may_change=True
+    )
+    stand_in_negatives: bool = hparam(
+        False, "If there are none, use the 12 minutes of synthesised English that ship in the package."
     )
     negative_share: float = hparam(
         0.2, "Their share of the training rows, if there are any.", least=0, below=1
@@ -55,11 +58,16 @@ class Negatives:
 
     Attributes:
       recordings: Each split's. No stretch of audio is in two splits.
+      are_stand_ins: Whether they are the package's.
     """
 
     def __init__(self, hparams: NegativeHParams, data_dir: epath.Path, clip: ClipHParams) -> None:
         self._length, self._step = clip.clip_samples, max(clip.clip_samples // _STARTS_IN_A_CLIP, 1)
         folders = [*_own_folders(data_dir), *map(storage.absolute, hparams.negatives)]
+        self.are_stand_ins = hparams.stand_in_negatives and not folders
+        if self.are_stand_ins:
+            log.info("there is no %s folder of other speech, so synthesised speech stands in", NEGATIVES)
+            folders = [pretrained.SPEECH]
         corpora = [layouts.load(folder, clip.sample_rate, labelled=False) for folder in folders]
         self.fingerprint = [(c.audio.fingerprint, [r.name for r in c.recordings]) for c in corpora]
         divided = list(map(_divide, corpora))

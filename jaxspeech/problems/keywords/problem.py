@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
 import functools
 import logging
 import math
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
     import grain
 
 log = logging.getLogger(__name__)
+
+_ENOUGH_TO_EVALUATE = 20
 
 
 class _Row(NamedTuple):
@@ -109,10 +112,14 @@ class Keywords(Problem):
         if not self.selection.order:
             self._check_trainable([])
         self.members = self.selection.members
-        self.negatives = Negatives(hparams[NegativeHParams], data_dir, self._clip)
+        negative = hparams[NegativeHParams]
+        if not self._own.has_other_classes:
+            negative = dataclasses.replace(negative, stand_in_negatives=False)
+        self.negatives = Negatives(negative, data_dir, self._clip)
         self.fingerprint = storage.digest(self.selection.fingerprint, self.negatives.fingerprint)
         if self.negatives.recordings["train"] and hparams[NegativeHParams].mined_share:
             self.feedback_every = hparams[NegativeHParams].mine_every
+        self.calibrates = bool(self.negatives.recordings["valid"]) and self._own.has_other_classes
         self.protocol = f"{len(self._labels)}_classes/{self.selection.method}"
         self.measurements = Measurements(
             self.selection, rate, self._clip.clip_samples, hparams[FeatureHParams], hparams[SequenceHParams]
@@ -182,7 +189,17 @@ class Keywords(Problem):
             log.info("there are no other words, so `unknown` is learnt from keywords played backwards")
         if not self._noise and (self._own.has_other_classes or self._hparams[AugmentHParams].noise_prob):
             log.info("there is no %s folder, so all noise is synthesised", NOISE)
+        self._warn_if_few_are_held_out()
         return self.steered_batches(seed, None)
+
+    def _warn_if_few_are_held_out(self) -> None:
+        held = collections.Counter(self.recordings[i].word for i in self._keywords_and_others("valid")[0])
+        if held.total() < _ENOUGH_TO_EVALUATE:
+            log.warning(
+                "there is too little to evaluate on: validation has %d keyword clips, so its scores say "
+                "little; try the run on new recordings",
+                held.total(),
+            )
 
     def steered_batches(self, seed: int, feedback: Any) -> grain.MapDataset[Batch]:
         size, kinds = self._hparams[BatchHParams].batch_size, self._kinds_of_row(seed, feedback)
@@ -314,6 +331,11 @@ class Keywords(Problem):
             yield Example(
                 self.recordings[index].name if is_recording else f"noise {place}", audio, self._labels[label]
             )
+
+    def keyword_examples(self, split: Split) -> list[Example]:
+        """In a fixed shuffle, so that the first ones are a fair sample."""
+        chosen = order.generator(0, split).permutation(self._keywords_and_others(split)[0]).tolist()
+        return [Example(self.recordings[i].name, self.clip(i), self.recordings[i].word) for i in chosen]
 
     def clip(self, index: int, rng: np.random.Generator | None = None) -> np.ndarray:
         """A recording at the model's length. `rng` is given in training."""

@@ -1,0 +1,68 @@
+"""Listens for keywords in audio of any length, and prints a JSON line for each as it is heard.
+
+A line has file, time, label and score. Folders are searched, and `-` is raw 16 kHz mono int16 on standard
+input. An unreadable file is named, the rest are still heard, and the exit status is 2.
+
+Example:
+  jaxspeech detect --run=pretrained meeting.m4a
+  arecord -q -t raw -f S16_LE -r 16000 -c 1 | jaxspeech detect --run=pretrained -
+"""
+
+from __future__ import annotations
+
+import json
+import sys
+from typing import Any
+
+from absl.flags import FlagValues
+
+import jaxspeech
+from jaxspeech.cli import shared_flags
+from jaxspeech.cli.program import Program
+from jaxspeech.errors import UserError
+
+_PIPE_RATE = 16_000
+
+program = Program(__doc__, takes_paths=True)
+shared_flags.define_run(program, hosts=False)
+program.number("threshold", None, "The least score that fires, from 0 to 1. By default the run's own.")
+program.string("hparams", "", "Changes to hop_ms, smoothing or refractory_ms.")
+
+
+def action(flags: FlagValues, paths: list[str]) -> int:
+    from jaxspeech.audio import files
+
+    if not paths:
+        raise UserError("name the audio files or folders to listen to, or - for standard input")
+    if "-" in paths and sys.stdin.isatty():
+        raise UserError("standard input is a terminal; pipe raw 16 kHz mono int16 into it")
+    detector = shared_flags.load_run(flags).detector(flags.threshold, hparams=flags.hparams)
+    failures = 0
+    for path in paths:
+        try:
+            names = files.search(path)
+        except UserError as error:
+            names, failures = [], failures + _tell(error)
+        failures += sum(_listen(detector, name) for name in names)
+    return 2 if failures else 0
+
+
+def _listen(detector: jaxspeech.Detector, name: str) -> int:
+    from jaxspeech.audio import files
+
+    pipe: Any = name == "-" and sys.stdin.buffer
+    rate = detector.sample_rate
+    try:
+        for heard in detector.listen(
+            files.stream_raw(pipe, _PIPE_RATE, rate) if pipe else files.stream(name, rate)
+        ):
+            line = {"file": name, "time": round(heard.time, 3), "label": heard.label}
+            print(json.dumps(line | {"score": round(heard.score, 6)}), flush=True)
+    except UserError as error:
+        return _tell(error)
+    return 0
+
+
+def _tell(error: UserError) -> int:
+    print(f"error: {error}", file=sys.stderr)
+    return 1

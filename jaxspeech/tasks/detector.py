@@ -1,0 +1,114 @@
+"""A keyword detector that takes audio in pieces of any size."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import jax
+import numpy as np
+
+from jaxspeech.audio import files
+from jaxspeech.decoding.detection import NOTHING, Heard, Listener, State
+from jaxspeech.errors import UserError
+from jaxspeech.tasks.serving import Function
+
+
+@dataclasses.dataclass(frozen=True)
+class Detection:
+    """`time` is the seconds from the start of the stream at which the detector fired."""
+
+    time: float
+    label: str
+    score: float
+
+
+class Detector:
+    """Listens to one stream, on one device. Get one from `Run.detector`.
+
+    Attributes:
+      sample_rate: That of the audio to give it.
+      threshold: The least score that fires.
+      hop: The samples that `step` takes at once.
+      labels: The names of the numbers that `step` gives.
+    """
+
+    def __init__(
+        self,
+        listener: Listener,
+        classify: Callable[[jax.Array], jax.Array],
+        labels: Sequence[str],
+    ) -> None:
+        self._listener, self.labels, self.threshold = listener, list(labels), listener.threshold
+        self.sample_rate, self.hop = listener.timing.rate, listener.timing.hop
+
+        def step(state: State, chunk: jax.Array) -> tuple[State, Heard]:
+            with jax.default_matmul_precision("float32"):
+                return listener.step(classify, state, chunk)
+
+        self._pure, self._step = step, jax.jit(step)
+        self.reset()
+
+    def initial_state(self, streams: int = 1) -> State:
+        return self._listener.initial_state(streams)
+
+    def step(self, state: State, chunk: jax.Array | np.ndarray) -> tuple[State, Heard]:
+        """Pure, so it can be scanned or compiled. `chunk` is floats within 1, of the shape (streams, hop).
+
+        Returns:
+          The next state, and each stream's `label`, which is -1 if nothing fires, and `score`.
+        """
+        if chunk.shape != (wanted := (len(state.age), self.hop)) or chunk.dtype.kind != "f":
+            raise UserError(
+                f"a step takes floats of the shape {wanted}, not {chunk.dtype} of {chunk.shape}; "
+                "`feed` takes any amount"
+            )
+        return self._step(state, chunk)
+
+    def reset(self) -> None:
+        """Forgets the stream."""
+        self._state, self._held, self._hops = self.initial_state(), np.zeros(0, np.int16), 0
+
+    def feed(self, samples: np.ndarray) -> list[Detection]:
+        """What is heard in the next mono samples: int16, or floats within 1."""
+        held, heard = np.concatenate([self._held, files.from_chunk(np.asarray(samples))]), []
+        whole = len(held) // self.hop * self.hop
+        for chunk in held[:whole].reshape(-1, 1, self.hop):
+            self._state, (label, score) = self._step(self._state, chunk / np.float32(32768))
+            self._hops += 1
+            if label.item() != NOTHING:
+                time = self._hops * self.hop / self.sample_rate
+                heard.append(Detection(time, self.labels[label.item()], score.item()))
+        self._held = held[whole:].copy()
+        return heard
+
+    def finish(self) -> list[Detection]:
+        """What is heard at the very end of the stream. It then resets."""
+        count = self._hops * self.hop + len(self._held)
+        heard = self.feed(np.zeros(self._listener.timing.padding(count), np.int16))
+        self.reset()
+        return [dataclasses.replace(each, time=min(each.time, count / self.sample_rate)) for each in heard]
+
+    def listen(self, chunks: Iterable[np.ndarray]) -> Iterator[Detection]:
+        """Each keyword of a new stream, as soon as it is heard."""
+        self.reset()
+        for chunk in chunks:
+            yield from self.feed(chunk)
+        yield from self.finish()
+
+
+def as_function(detector: Detector, tolerance: float) -> Function:
+    """The step for an export. A part of the state that holds nothing is left out."""
+    shapes = {name: x for name, x in detector.initial_state()._asdict().items() if x.size}
+
+    def detect(chunk: jax.Array, **parts: jax.Array) -> dict[str, jax.Array]:
+        state, heard = detector._pure(detector.initial_state(chunk.shape[0])._replace(**parts), chunk)
+        return heard._asdict() | {f"next_{name}": getattr(state, name) for name in shapes}
+
+    def example(rng: np.random.Generator, rows: int) -> dict[str, np.ndarray]:
+        parts = {
+            name: rng.uniform(0, 2 if x.ndim == 1 else 0.1, (rows, *x.shape[1:]))
+            for name, x in shapes.items()
+        }
+        chunk = rng.normal(0, 0.1, (rows, detector.hop)).astype(np.float32)
+        return {"chunk": chunk} | {name: x.astype(shapes[name].dtype) for name, x in parts.items()}
+
+    return Function(detect, example, tolerance=tolerance)
