@@ -3,7 +3,10 @@
 import contextlib
 import logging
 import sys
+import time
 from collections.abc import Callable, Iterator
+
+_REDRAW_SECONDS = 0.5
 
 
 class _CurrentStderr(logging.Handler):
@@ -26,7 +29,11 @@ def show_logs() -> None:
 
 @contextlib.contextmanager
 def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
-    """Gives a function to report the count done. Only a terminal or a notebook shows the bar."""
+    """Gives a function to report the count done. Only a terminal or a notebook shows the bar.
+
+    The caller's thread draws it. A notebook sends a widget's output to whichever cell is running, so
+    drawing from a second thread would race with the log lines and with the next bar.
+    """
     from rich import progress as bars
     from rich.console import Console
 
@@ -40,13 +47,17 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], 
         console=console,
         transient=True,
         redirect_stdout=False,
-        refresh_per_second=2,
+        auto_refresh=False,
         disable=not (console.is_terminal or console.is_jupyter),
     ) as bar:
-        task = bar.add_task(title, total=total, completed=done, rate="")
+        task, drawn = bar.add_task(title, total=total, completed=done, rate=""), time.monotonic()
 
         def report(count: int) -> None:
+            nonlocal drawn
             speed = bar.tasks[0].speed
             bar.update(task, completed=count, rate=f"{speed:.1f}/s" if speed else "")
+            if time.monotonic() - drawn >= _REDRAW_SECONDS:
+                bar.refresh()
+                drawn = time.monotonic()
 
         yield report
