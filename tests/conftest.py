@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import os
 import re
@@ -23,6 +24,7 @@ jax.config.update("jax_disable_most_optimizations", True)
 jax.config.update("jax_num_cpu_devices", 8)
 jax.config.update("jax_default_matmul_precision", "highest")
 jax.config.update("jax_numpy_rank_promotion", "raise")
+gc.set_threshold(200_000, 10, 100)  # Tracing makes so many objects that collecting takes a tenth of the time.
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")

@@ -1,5 +1,4 @@
 import jax
-import librosa
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -8,6 +7,7 @@ from hypothesis import strategies as st
 from jaxspeech.audio import augment, features
 from jaxspeech.audio.augment import AugmentHParams
 from jaxspeech.ops.frames import frames
+from tests.tiny import BUNDLED
 
 
 @settings(max_examples=25)
@@ -18,11 +18,21 @@ def test_frames_equal_a_sliding_window(length, step, extra):
     np.testing.assert_array_equal(frames(x, length, step), expected)
 
 
+def stored_librosa(size, bands):
+    return np.load(BUNDLED / "librosa_mel.npz")[f"{size}_{bands}"]
+
+
+def installed_librosa(size, bands):
+    import librosa  # Its first use compiles with Numba, at length.
+
+    return librosa.filters.mel(sr=16_000, n_fft=size, n_mels=bands, htk=True, norm=None)
+
+
 @pytest.mark.filterwarnings("ignore:Empty filters")
+@pytest.mark.parametrize("oracle", [stored_librosa, pytest.param(installed_librosa, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("size", "bands"), [(512, 40), (200, 64)])
-def test_mel_filters_agree_with_librosa(size, bands):
-    expected = librosa.filters.mel(sr=16_000, n_fft=size, n_mels=bands, htk=True, norm=None).T
-    np.testing.assert_allclose(features.mel_filters(16_000, size, bands), expected, atol=1e-6)
+def test_mel_filters_agree_with_librosa(size, bands, oracle):
+    np.testing.assert_allclose(features.mel_filters(16_000, size, bands), oracle(size, bands).T, atol=1e-6)
 
 
 @pytest.mark.parametrize(("delay", "speed"), [(0, 1), (3, 1), (-4, 1), (2, 0.8), (0, 1.3), (50, 1)])

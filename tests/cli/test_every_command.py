@@ -181,6 +181,10 @@ TABLE = [(name, check) for name in tiny.RECIPES for check in CHECKS]
 TABLE += [("waveforms", decoding), ("waveforms", exporting), ("segments", exporting)]
 
 
+# A sweep only starts training and reads its metrics. `tests/api` and the manual's commands run sweeps too.
+TABLE = [pytest.param(*row, marks=pytest.mark.slow) if row[1] is sweeping else row for row in TABLE]
+
+
 @pytest.mark.parametrize(("name", "check"), TABLE)
 def test_a_model_through_a_command(name, check, trained, cli, data_dirs, tmp_path):
     check(Case(name, trained, cli, data_dirs[name], tmp_path))

@@ -10,17 +10,19 @@ import pytest
 import jaxspeech
 from jaxspeech.training.checkpoints import Checkpoints
 from jaxspeech.training.run_folder import RunFolder
-from tests import processes, tiny
+from tests import processes, slow, tiny
 
-pytestmark = pytest.mark.parametrize("model", tiny.RECIPES)
+every_model = pytest.mark.parametrize("model", tiny.RECIPES)
 
 
+@every_model
 def test_eight_devices_with_several_steps_a_dispatch_give_the_losses_of_one(model, train, trained, tmp_path):
     run = train(model, tmp_path, {"log_every": 4, "steps_per_dispatch": 3}, mesh=None)
     np.testing.assert_allclose(tiny.losses(run, "valid"), tiny.losses(trained(model), "valid"), rtol=2e-4)
 
 
 @pytest.mark.parametrize(("mesh", "fully_sharded"), [("data=8", True), ("data=4,model=2", False)])
+@every_model
 def test_a_run_resumes_on_another_mesh(mesh, fully_sharded, model, train, trained, tmp_path, capsys):
     shutil.copytree(trained(model).path, tmp_path / "run")
     shutil.rmtree(tmp_path / "run" / "checkpoints" / str(tiny.STEPS))
@@ -30,18 +32,19 @@ def test_a_run_resumes_on_another_mesh(mesh, fully_sharded, model, train, traine
         np.testing.assert_allclose(tiny.losses(run, split), tiny.losses(trained(model), split), rtol=2e-4)
 
 
-def test_a_killed_run_ends_bit_identical_to_an_undisturbed_one(model, data_dirs, tmp_path):
-    def start(name):
-        where = f"--data_dir={data_dirs[model]}", f"--output_dir={tmp_path / name}"
-        return processes.start("train", *tiny.RECIPES[model].flags, *where, "--train_steps=40")
-
-    assert "finished at step 40" in processes.finish(start("whole"))
+@pytest.mark.parametrize("model", slow.but("transformer_xl"))
+def test_a_killed_run_ends_bit_identical_to_an_undisturbed_one(model, train, data_dirs, tmp_path, capsys):
+    """That each model resumes exactly is also in `test_every_command`."""
     whole, killed = (Checkpoints(RunFolder(tmp_path / name).checkpoints) for name in ("whole", "killed"))
-    process = start("killed")
+    where = f"--data_dir={data_dirs[model]}", f"--output_dir={tmp_path / 'killed'}"
+    process = processes.start("train", *tiny.RECIPES[model].flags, *where, "--train_steps=40")
     processes.wait_until(killed.steps, process)
     process.kill()
     processes.finish(process, -signal.SIGKILL)
-    assert "resuming from step" in processes.finish(start("killed"))
+    assert killed.steps()[-1] < 40
+    train(model, tmp_path / "killed", train_steps=40)
+    assert "resuming from step" in capsys.readouterr().err
+    train(model, tmp_path / "whole", train_steps=40)
 
     jax.tree.map(np.testing.assert_array_equal, whole.read(40), killed.read(40))
     first, second = (jaxspeech.load(tmp_path / name) for name in ("whole", "killed"))
@@ -49,6 +52,7 @@ def test_a_killed_run_ends_bit_identical_to_an_undisturbed_one(model, data_dirs,
         assert tiny.losses(first, split) == tiny.losses(second, split)
 
 
+@every_model
 def test_a_moved_run_with_an_awkward_name_evaluates_as_in_training(model, trained, tmp_path, monkeypatch):
     shutil.copytree(trained(model).path, tmp_path / "a [1]" / "é b")
     monkeypatch.chdir(tmp_path)

@@ -10,7 +10,7 @@ import pytest
 import jaxspeech
 from jaxspeech.training.checkpoints import Checkpoints
 from jaxspeech.training.run_folder import RunFolder
-from tests import processes, tiny
+from tests import processes, slow, tiny
 from tests.processes import finish
 
 pytestmark = processes.isolated
@@ -24,8 +24,9 @@ def start_two(*arguments, second=()):
     ]
 
 
-@pytest.mark.parametrize("model", tiny.RECIPES)
+@pytest.mark.parametrize("model", slow.but("keyword_cnn", "seq2seq"))
 def test_they_give_the_losses_of_one_device_and_only_one_logs(model, trained, data_dirs, tmp_path):
+    """Transformer-XL's hosts are compared with one device in the next test too."""
     flags = [
         *tiny.RECIPES[model].flags,
         f"--data_dir={data_dirs[model]}",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING, Any
 
 import flax.linen as nn
@@ -83,6 +84,8 @@ def _bind(hparams: StackHParams, params: Any, rngs: Any = None) -> Layer:
     return Layer(hparams, parent=None).bind({"params": params}, rngs=rngs)
 
 
+# Flax traces an initialiser at every `apply`, to check shapes. `jit` remembers the trace.
+@functools.partial(jax.jit, static_argnums=1)
 def _init_layers(key: Array, hparams: StackHParams) -> Any:
     h, biases = jnp.zeros((1, 1, hparams.d_model)), jnp.zeros((2, hparams.n_head, hparams.d_head))
     inputs = h, biases, h[:, :0], h[0], jnp.zeros(1, jnp.int32)
