@@ -1,0 +1,25 @@
+"""Detects keywords with an ONNX export and nothing but onnxruntime.
+
+arecord -q -t raw -f S16_LE -r 16000 -c 1 | python listen.py EXPORT
+"""
+
+import json
+import pathlib
+import sys
+
+import numpy as np
+import onnxruntime
+
+folder = pathlib.Path(sys.argv[1])
+about, labels = (json.loads((folder / f"{name}.json").read_text()) for name in ("export", "labels"))
+session, function = onnxruntime.InferenceSession(folder / "detect.onnx"), about["functions"]["detect"]
+state = {name: np.zeros([1, *own["shape"][1:]], own["dtype"]) for name, own in function["inputs"].items()}
+hop, samples = state.pop("chunk").size, 0
+
+while len(content := sys.stdin.buffer.read(2 * hop)) == 2 * hop:
+    chunk, samples = np.frombuffer(content, "<i2")[None] / np.float32(32768), samples + hop
+    values = session.run(function["outputs"], {"chunk": chunk, **state})
+    result = dict(zip(function["outputs"], values, strict=True))
+    state = {name: result[f"next_{name}"] for name in state}
+    if result["label"][0] >= 0:
+        print(f"{samples / about['sample_rate']:.1f} {labels[result['label'][0]]}", flush=True)

@@ -1,0 +1,106 @@
+"""The shipped model, as a new user meets it."""
+
+import io
+import json
+import pathlib
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import soundfile
+
+import jaxspeech
+from jaxspeech import pretrained
+from jaxspeech.audio import files
+from jaxspeech.recipes.configuring import configure
+from jaxspeech.recipes.keywords import EIGHT_WORDS
+from tests import tiny
+
+WORDS = ["yes", "left", "stop"]
+CLIPS = np.load(tiny.BUNDLED / "speech" / "clips.npz")["clips"][:3]
+STREAM = np.pad(CLIPS, ((0, 0), (16_000, 0))).ravel()
+
+
+@pytest.fixture(scope="module")
+def run():
+    return jaxspeech.load("pretrained", mesh=tiny.one_device())
+
+
+@pytest.fixture(scope="module")
+def detector(run):
+    return run.detector()
+
+
+def test_it_is_small_and_names_no_place():
+    content = b"".join(tiny.contents(pathlib.Path(pretrained.FOLDER).parent).values())
+    assert len(content) < 2_000_000
+    config = json.loads((pretrained.FOLDER / "config.json").read_text())
+    assert (config["data_dir"], config["hparams"]["negatives"]) == (None, [])
+
+
+def test_its_recipe_is_the_named_set(run):
+    recipe = configure("keywords", hparams_set="bc_resnet_pretrained").hparams.identity()
+    assert recipe.items() <= run.hparams.items()
+
+
+def test_it_labels_synthesised_words(run):
+    results = run.predict([*CLIPS, np.zeros(16_000, np.int16)])
+    assert [result.label for result in results] == [*WORDS, "silence"]
+    assert list(results[0].probabilities) == [*EIGHT_WORDS, "silence", "unknown"]
+
+
+def test_nothing_fires_out_of_nothing(detector):
+    loud = np.random.default_rng(0).integers(-32768, 32768, 24_000).astype(np.int16)
+    for audio in (np.zeros(24_000, np.int16), loud, loud[:3000], np.full(24_000, 32767, np.int16)):
+        assert not list(detector.listen([audio]))
+
+
+def test_detect_reads_files_and_a_pipe_alike_and_names_what_it_cannot_read(cli, tmp_path, monkeypatch):
+    soundfile.write(
+        tmp_path / "a.flac", files.at_speed(STREAM, 1 / 3, 16_000)[:, None] * np.int16([0, 1]), 48_000
+    )
+    soundfile.write(tmp_path / "b.wav", np.full(999, np.nan), 16_000, "FLOAT")
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(STREAM.tobytes() + b"\x01")))
+    done = cli("detect", "--run=pretrained", tmp_path, "-")
+    events = [json.loads(line) for line in done.out.splitlines()]
+    assert [(event["file"], event["label"]) for event in events] == [
+        (name, word) for name in (f"{tmp_path}/a.flac", "-") for word in WORDS
+    ]
+    assert [event["time"] // 2 for event in events[:2]] == [
+        pytest.approx(0.5, abs=0.5),
+        pytest.approx(1.5, abs=0.5),
+    ]
+    assert done.status == 2
+    assert "b.wav: it has samples that are NaN" in done.err
+    assert "middle of a sample" in done.err
+
+
+def test_the_exported_detector_hears_the_same(run, detector, tmp_path):
+    soundfile.write(tmp_path / "stream.wav", STREAM, 16_000)
+    run.export("onnx", tmp_path / "served")
+    serve = pathlib.Path(__file__).parents[1] / "examples" / "listen.py"
+    command = [sys.executable, serve, tmp_path / "served"]
+    printed = subprocess.run(
+        command, input=STREAM.tobytes() + bytes(9600), stdout=subprocess.PIPE, check=True
+    )
+    expected = [
+        f"{event.time:.1f} {event.label}" for event in detector.listen([STREAM, np.zeros(4800, np.int16)])
+    ]
+    assert printed.stdout.decode().splitlines() == expected
+    assert len(expected) == len(WORDS)
+
+
+def test_a_warm_start_from_it_takes_the_set_for_own_words(run):
+    warm = jaxspeech.api.run.opened(run).config
+    config = configure("keywords", hparams="words=[hello]", warm=warm)
+    assert (config.hparams_set, config.shaping()) == ("bc_resnet_own_words", warm.shaping())
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [({"threshold": 1.5}, "at most 1"), ({"hparams": "smothing=2"}, "did you mean")],
+)
+def test_bad_options_are_refused(run, options, cause):
+    with pytest.raises(jaxspeech.UserError, match=cause):
+        run.detector(**options)
