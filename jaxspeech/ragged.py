@@ -1,5 +1,6 @@
 """Many one-dimensional arrays of different lengths, memory-mapped from one folder."""
 
+import array
 import hashlib
 from collections.abc import Iterable
 
@@ -37,7 +38,7 @@ class Ragged:
     def write(folder: epath.Path, rows: Iterable[np.ndarray], dtype: DTypeLike) -> None:
         """Streams `rows` to disk, holding one at a time."""
         folder.mkdir(parents=True, exist_ok=True)
-        bounds, content = [0], hashlib.sha256()
+        bounds, content = array.array("q", [0]), hashlib.sha256()
         with (folder / "values.bin").open("wb") as file:
             for row in rows:
                 raw = np.asarray(row, dtype).tobytes()

@@ -17,6 +17,7 @@ from jaxspeech.errors import UserError
 
 PathLike = str | os.PathLike[str]
 TFDS = "tfds:"
+_SIZES = ".sizes.json"
 
 
 def is_remote(path: PathLike) -> bool:
@@ -65,9 +66,15 @@ class Staged:
 def write_atomically(path: epath.Path, content: str | bytes) -> None:
     """Replaces `path` in one move, so that a reader or a crash sees the old file or the new."""
     partial = path if is_remote(path) else path.parent / f".{path.name}.partial"  # An upload is one move.
-    partial.write_bytes(content.encode(errors="surrogateescape") if isinstance(content, str) else content)
-    if partial != path:
-        partial.replace(path)
+    try:
+        partial.write_bytes(content.encode(errors="surrogateescape") if isinstance(content, str) else content)
+        if partial != path:
+            partial.replace(path)
+    except OSError:
+        if partial != path:
+            with contextlib.suppress(OSError):
+                partial.unlink()
+        raise
 
 
 def write_json(path: epath.Path, value: Any) -> None:
@@ -77,7 +84,7 @@ def write_json(path: epath.Path, value: Any) -> None:
 def read_json(path: epath.Path) -> Any:
     try:
         return json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise UserError(f"cannot read {path}: {error}") from None
 
 
@@ -125,23 +132,25 @@ def lock(path: PathLike, *, wait: bool) -> Iterator[None]:
 def cache_root() -> pathlib.Path:
     """`$JAXSPEECH_CACHE`, or `jaxspeech` in the user's cache folder."""
     if chosen := os.environ.get("JAXSPEECH_CACHE"):
-        return pathlib.Path(chosen)
+        return pathlib.Path(absolute(chosen))
     return pathlib.Path(os.environ.get("XDG_CACHE_HOME") or pathlib.Path.home() / ".cache", "jaxspeech")
 
 
 def cached(kind: str, key: Any, build: Callable[[epath.Path], None]) -> epath.Path:
     """The cache folder for `key`, which `build` fills the first time.
 
-    The folder appears only when complete. Of two processes, one builds while the other waits.
+    The folder appears only when complete. Of two processes, one builds while the other waits. It is
+    built again if a file has since gone or been cut, as after a clean-up of old files or a power failure.
     `kind` carries the format's version, as in `audio-v1`.
     """
     folder = cache_root() / kind / digest(key)
-    if not folder.exists():
+    if not _is_whole(folder):
         partial = folder.with_suffix(".partial")
         try:
             folder.parent.mkdir(parents=True, exist_ok=True)
             with lock(folder.with_suffix(".lock"), wait=True):
-                if not folder.exists():
+                if not _is_whole(folder):
+                    shutil.rmtree(folder, ignore_errors=True)
                     _build_in(partial, build)
                     partial.rename(folder)
         except OSError as error:
@@ -152,11 +161,24 @@ def cached(kind: str, key: Any, build: Callable[[epath.Path], None]) -> epath.Pa
     return epath.Path(folder)
 
 
+def _sizes(folder: pathlib.Path) -> str:
+    files = sorted(path for path in folder.rglob("[!.]*") if path.is_file())
+    return json.dumps({str(path.relative_to(folder)): path.stat().st_size for path in files})
+
+
+def _is_whole(folder: pathlib.Path) -> bool:
+    try:
+        return (folder / _SIZES).read_bytes() == _sizes(folder).encode()
+    except OSError:
+        return False
+
+
 def _build_in(partial: pathlib.Path, build: Callable[[epath.Path], None]) -> None:
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir()
     try:
         build(epath.Path(partial))
+        (partial / _SIZES).write_text(_sizes(partial))
     except BaseException:
         shutil.rmtree(partial, ignore_errors=True)
         raise

@@ -1,3 +1,4 @@
+import pathlib
 import subprocess
 import sys
 
@@ -14,7 +15,22 @@ def test_a_failed_build_leaves_no_cache():
     with pytest.raises(KeyError):
         storage.cached("test-v1", "failure", fail)
     folder = storage.cached("test-v1", "failure", lambda folder: (folder / "whole").write_text("x"))
-    assert [path.name for path in folder.iterdir()] == ["whole"]
+    assert [path.name for path in folder.glob("[!.]*")] == ["whole"]
+
+
+@pytest.mark.parametrize("damage", [pathlib.Path.unlink, lambda path: path.write_text("")])
+def test_a_cache_that_has_lost_something_is_built_again(damage, tmp_path):
+    builds = []
+
+    def build(folder):
+        builds.append(storage.make_folder(folder / "part").joinpath("values").write_text("whole"))
+
+    def values():
+        return pathlib.Path(storage.cached("test-v1", str(tmp_path), build), "part", "values")
+
+    assert values() == values()
+    damage(values())
+    assert (values().read_text(), len(builds)) == ("whole", 2)
 
 
 def test_two_processes_that_want_one_cache_at_once_build_it_once(tmp_path):

@@ -126,7 +126,7 @@ def _as_tree(arrays: Arrays, task: Task) -> Variables:
 
 def write_run(folder: RunFolder, config: Config, assets: Assets, arrays: Arrays) -> None:
     """Makes a run that has one checkpoint."""
-    with folder.writing():
+    with folder.writing_whole():
         folder.write_assets(assets)
         with contextlib.closing(CheckpointWriter(folder.checkpoints)) as checkpoints:
             checkpoints.save(int(arrays["step"]), arrays)

@@ -1,7 +1,8 @@
 """Decoding any common audio format, a block at a time: with libsndfile if it can, or else with FFmpeg."""
 
+import contextlib
 from collections.abc import Iterator
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -12,6 +13,17 @@ Blocks = Iterator[tuple[np.ndarray, int]]
 
 _BLOCK = 2**17
 _DAMAGED = "it is damaged, or not in an audio format that can be read; save it as WAV or FLAC"
+
+
+class _Forgiving:
+    """A file on which a seek before the start does nothing. libsndfile would print the traceback."""
+
+    def __init__(self, file: Any) -> None:
+        self._file, self.readinto, self.tell = file, file.readinto, file.tell
+
+    def seek(self, offset: int, whence: int = 0) -> None:
+        with contextlib.suppress(OSError, ValueError, OverflowError):
+            self._file.seek(offset, whence)
 
 
 def blocks(file: IO[bytes]) -> Blocks:
@@ -34,9 +46,10 @@ def _decode(file: IO[bytes]) -> Blocks:
         file.seek(0)
         has_begun = False
         try:
-            with soundfile.SoundFile(file) as sound:
+            with soundfile.SoundFile(_Forgiving(file)) as sound:
                 # A header written to a pipe gives no size, or an absurd one. FFmpeg reads to the end.
-                if 0 < sound.frames < 2**40:
+                # So it does of an MP3, whose length libsndfile may guess too short from the first frame.
+                if 0 < sound.frames < 2**40 and sound.format != "MP3":
                     while len(block := sound.read(_BLOCK, dtype="float32", always_2d=True)):
                         has_begun = True
                         yield block, sound.samplerate
@@ -58,10 +71,22 @@ def _decode_with_ffmpeg(file: IO[bytes]) -> Blocks:
             if not container.streams.audio:
                 raise UserError("it has no audio track")
             to_float = av.AudioResampler(format="flt")
-            for frame in container.decode(container.streams.audio[0]):
+            for frame in _frames(container):
                 for piece in to_float.resample(frame):
                     yield piece.to_ndarray().reshape(piece.samples, -1), piece.sample_rate
     except UserError:
         raise
     except (av.FFmpegError, OSError, ValueError):
         raise UserError(_DAMAGED) from None
+
+
+def _frames(container: Any) -> Iterator[Any]:
+    """Tags may lie between an MP3's frames, so there what cannot be decoded is passed over."""
+    import av
+
+    for packet in container.demux(container.streams.audio[0]):
+        try:
+            yield from packet.decode()
+        except av.InvalidDataError:
+            if container.format.name != "mp3":
+                raise

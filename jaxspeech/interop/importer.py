@@ -3,18 +3,21 @@
 import abc
 import json
 import zipfile
-import zlib
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import jax
 import numpy as np
 from etils import epath
+from numpy.lib import format as npy
 
 from jaxspeech.batches import Assets
+from jaxspeech.downloads.extract import most_unpacked
 from jaxspeech.errors import UserError, abridged
 from jaxspeech.hparams import HParams
 from jaxspeech.text.reading import open_bytes
+
+_LARGEST = np.finfo(np.float32).max
 
 Take = Callable[[str, tuple[int, ...]], np.ndarray]
 """Gives the original's tensor of that name, having checked that it has that shape."""
@@ -48,7 +51,7 @@ class Importer(abc.ABC):
         self.tensors = below(arrays, "weights/")
         try:
             self.settings = dict(json.loads(str(arrays.get("config", "{}"))))
-        except (ValueError, TypeError):
+        except (ValueError, TypeError, RecursionError):
             raise UserError(f"the entry `config` of {source} is not a JSON object") from None
 
     @abc.abstractmethod
@@ -69,16 +72,20 @@ class Importer(abc.ABC):
 
     @property
     def step(self) -> int:
-        return int(self.tensors.get("global_step", 0))
+        step = np.asarray(self.tensors.get("global_step", 0))
+        if step.size != 1 or step.dtype.kind not in "iuf" or not 0 <= step.item() < 2**31:
+            raise UserError(f"global_step in {self.source} is not a count of steps")
+        return int(step.item())
 
     def shape(self, name: str, rank: int) -> tuple[int, ...]:
         if name not in self.tensors:
             raise UserError(
                 f"{self.source} has no tensor {name}; is it this format's checkpoint, with these hparams?"
             )
-        if self.tensors[name].ndim != rank:
+        if self.tensors[name].ndim != rank or not self.tensors[name].size:
             raise UserError(
-                f"{name} in {self.source} has shape {self.tensors[name].shape}, but needs {rank} axes"
+                f"{name} in {self.source} has shape {self.tensors[name].shape}, "
+                f"but needs {rank} axes that are not empty"
             )
         return self.tensors[name].shape
 
@@ -95,8 +102,8 @@ class Importer(abc.ABC):
                 raise UserError(
                     f"{name} has shape {source[name].shape} in {self.source}, but these hparams need {shape}"
                 )
-            if not np.isfinite(source[name]).all():
-                raise UserError(f"{name} in {self.source} has values that are not finite")
+            if source[name].dtype.kind not in "iuf" or not (np.abs(source[name]) <= _LARGEST).all():
+                raise UserError(f"{name} in {self.source} has values that are not finite float32 numbers")
             used.add(name)
             return source[name].astype(np.float32)
 
@@ -121,8 +128,12 @@ class Importer(abc.ABC):
 def read_npz(path: epath.Path) -> dict[str, np.ndarray]:
     with open_bytes(path) as file:
         try:
-            return dict(np.lib.npyio.NpzFile(file))
-        except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, OSError) as error:
+            with zipfile.ZipFile(file) as archive:
+                entries = [entry for entry in archive.infolist() if entry.filename.endswith(".npy")]
+                if sum(entry.file_size for entry in entries) > (limit := most_unpacked(file.seek(0, 2))):
+                    raise ValueError(f"it unpacks to over {limit:,} bytes")
+                return {entry.filename[:-4]: npy.read_array(archive.open(entry)) for entry in entries}
+        except Exception as error:  # NumPy reads each header as Python, which can fail in many ways.
             raise UserError(f"{path} is truncated, or not an .npz file of plain arrays: {error}") from None
 
 

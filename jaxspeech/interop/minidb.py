@@ -5,7 +5,6 @@ tensor is cut into several records, in any order.
 """
 
 import collections
-import math
 import struct
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -62,6 +61,9 @@ def _records(content: bytes) -> Iterator[tuple[bytes, bytes]]:
 def _assemble(name: str, chunks: list[_Chunk]) -> np.ndarray:
     chunks.sort(key=lambda chunk: chunk.begin)
     ends = np.cumsum([len(chunk.values) for chunk in chunks]).tolist()
-    if [chunk.begin for chunk in chunks] != [0, *ends[:-1]] or ends[-1] != math.prod(chunks[0].shape):
+    if [chunk.begin for chunk in chunks] != [0, *ends[:-1]]:
         raise ValueError(f"parts of {name} are missing or repeated")
-    return np.concatenate([chunk.values for chunk in chunks]).reshape(chunks[0].shape)
+    try:
+        return np.concatenate([chunk.values for chunk in chunks]).reshape(chunks[0].shape)
+    except ValueError:
+        raise ValueError(f"the parts of {name} do not fill its shape") from None

@@ -11,13 +11,12 @@ from etils import epath
 from jaxspeech.batches import Assets
 from jaxspeech.errors import UserError
 from jaxspeech.hparams import HParams
-from jaxspeech.interop import minidb
+from jaxspeech.interop import minidb, tf_checkpoint
 from jaxspeech.interop.importer import Importer, Take, below
 from jaxspeech.problems.translate import parallel
 from jaxspeech.problems.translate.parallel import ParallelHParams
 from jaxspeech.problems.translate.problem import VocabularyHParams
 from jaxspeech.text import sentences
-from jaxspeech.text.reading import read_lines
 from jaxspeech.text.sentences import CONTROLS, Words
 
 log = logging.getLogger(__name__)
@@ -143,9 +142,8 @@ def _find(source: epath.Path) -> epath.Path:
     """The file itself, or the newest one of a folder, which its `checkpoint` file names."""
     if not source.is_dir():
         return source
-    for line in read_lines(source / "checkpoint") if (source / "checkpoint").exists() else ():
-        if latest := re.fullmatch(r'model_checkpoint_path: "(?:.*/)?(.*)"', line.strip()):
-            return source / latest[1]
+    if latest := tf_checkpoint.latest_name(source):
+        return source / latest
     raise UserError(f"{source} is a folder; name the checkpoint file in it, such as model-9")
 
 

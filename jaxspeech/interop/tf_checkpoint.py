@@ -4,7 +4,7 @@
 at little-endian bytes in `PREFIX.data-*`.
 """
 
-import math
+import itertools
 import re
 from collections.abc import Iterator
 
@@ -18,6 +18,7 @@ from jaxspeech.text.reading import open_bytes, read_lines
 
 _MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 _FOOTER_SIZE = 48
+_LONGEST_NAME = 1024
 _TYPES = {1: "<f4", 2: "<f8", 3: "<i4", 9: "<i8", 10: "?", 19: "<f2"}
 
 
@@ -33,15 +34,19 @@ def find_prefix(source: epath.Path) -> epath.Path:
     names = sorted(
         path.name.removesuffix(".index") for path in source.iterdir() if path.name.endswith(".index")
     )
-    for line in read_lines(source / "checkpoint") if (source / "checkpoint").exists() else ():
-        # The file may name a folder of the machine that wrote it.
-        latest = re.fullmatch(r'model_checkpoint_path: "(?:.*[/\\])?(.*)"', line.strip())
-        if latest and latest[1] in names:
-            return source / latest[1]
+    if (latest := latest_name(source)) in names:
+        return source / str(latest)
     if len(names) != 1:
         found = f"several: name one of {abridged(names)}" if names else "no .index file"
         raise UserError(f"cannot choose a TensorFlow checkpoint in {source}, which has {found}")
     return source / names[0]
+
+
+def latest_name(folder: epath.Path) -> str | None:
+    """The newest checkpoint that a folder's `checkpoint` file names, less the folder that it then had."""
+    lines = read_lines(folder / "checkpoint") if (folder / "checkpoint").exists() else ()
+    found = (re.fullmatch(r'model_checkpoint_path: "(.*)"', line.strip()) for line in lines)
+    return next((re.split(r"[/\\]", latest[1])[-1] for latest in found if latest), None)
 
 
 def read(source: epath.Path) -> dict[str, np.ndarray]:
@@ -55,6 +60,7 @@ def read(source: epath.Path) -> dict[str, np.ndarray]:
         if "" not in entries:
             raise ValueError("it has no header")
         shards = entries.pop("").integer(1)
+        _check_apart([(e.integer(3), e.integer(4), e.integer(5)) for e in entries.values()])
         return {
             name: _tensor(name, entry, _with_suffix(prefix, f".data-{entry.integer(3):05d}-of-{shards:05d}"))
             for name, entry in entries.items()
@@ -81,13 +87,25 @@ def _table(data: bytes) -> Iterator[tuple[bytes, bytes]]:
     footer = data[-_FOOTER_SIZE:]
     _, position = read_varint(footer, 0)  # The place and size of a block that bundles leave empty.
     _, position = read_varint(footer, position)
-    for _, handle in _block(data, footer[position:]):
-        yield from _block(data, handle)
+    places = [_place(handle) for _, handle in _block(data, *_place(footer[position:]))]
+    _check_apart([(0, *place) for place in places])
+    for place in places:
+        yield from _block(data, *place)
 
 
-def _block(data: bytes, handle: bytes) -> Iterator[tuple[bytes, bytes]]:
+def _place(handle: bytes) -> tuple[int, int]:
     offset, position = read_varint(handle, 0)
-    size, _ = read_varint(handle, position)
+    return offset, read_varint(handle, position)[0]
+
+
+def _check_apart(parts: list[tuple[int, int, int]]) -> None:
+    """Each is a file, an offset and a size. Parts that overlap could make a small file fill the memory."""
+    for (file, offset, size), later in itertools.pairwise(sorted(parts)):
+        if (file, offset + size) > later[:2]:
+            raise ValueError("its parts overlap")
+
+
+def _block(data: bytes, offset: int, size: int) -> Iterator[tuple[bytes, bytes]]:
     stored, _ = read_bytes(data, offset, size + 5)
     if _masked_crc(stored[:-4]) != stored[-4:] or stored[size] != 0:
         raise ValueError("a block is compressed, or fails its checksum")
@@ -99,7 +117,8 @@ def _block(data: bytes, handle: bytes) -> Iterator[tuple[bytes, bytes]]:
         length, position = read_varint(body, position)
         ending, position = read_bytes(body, position, fresh)
         value, position = read_bytes(body, position, length)
-        key = key[:shared] + ending
+        if len(key := key[:shared] + ending) > _LONGEST_NAME:
+            raise ValueError(f"a name has over {_LONGEST_NAME} bytes")
         yield key, value
 
 
@@ -108,8 +127,6 @@ def _tensor(name: str, entry: Message, path: epath.Path) -> np.ndarray:
         raise UserError(f"{name} is a partitioned variable, which cannot be imported; save it whole")
     dtype, offset, size = np.dtype(_TYPES[entry.integer(1)]), entry.integer(4), entry.integer(5)
     shape = [Message(dimension).integer(1) for dimension in entry.message(2).every(2, bytes)]
-    if math.prod(shape) * dtype.itemsize != size:
-        raise ValueError(f"the shape and size of {name} disagree")
     with open_bytes(path) as file:
         if offset + size > path.stat().length:
             raise UserError(f"{path} is truncated: it ends before the tensor {name} does")

@@ -6,7 +6,7 @@ Each allowed name maps to an inert stand-in, NumPy's too, and arrays are rebuilt
 import dataclasses
 import io
 import pickle
-import pickletools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -55,7 +55,26 @@ _ALLOWED = {
 }
 
 
-class _Unpickler(pickle.Unpickler):
+def _as_list(load_tuple: Callable[[Any], None]) -> Callable[[Any], None]:
+    def load(unpickler: Any) -> None:
+        load_tuple(unpickler)
+        unpickler.stack[-1] = list(unpickler.stack[-1])
+
+    return load
+
+
+class _Unpickler(pickle._Unpickler):
+    """The unpickler written in Python, since the one in C allocates whatever a length claims.
+
+    Tuples become lists, which cannot be keys: hashing nested tuples can overflow the stack, or never end.
+    """
+
+    dispatch = {
+        code: _as_list(load) if "load_tuple" in load.__name__ else load
+        for code, load in pickle._Unpickler.dispatch.items()
+        if code != pickle.BYTEARRAY8[0]
+    }
+
     def find_class(self, module: str, name: str) -> type:
         if (module, name) not in _ALLOWED:
             raise UserError(
@@ -68,9 +87,11 @@ def read(path: epath.Path) -> PickledCorpus:
     with open_bytes(path) as file:
         content = file.read()
     try:
-        _check_sizes(content)
         corpus = _fields(_Unpickler(io.BytesIO(content), encoding="bytes").load())
-        tokens = [_text(token) for token in _fields(corpus["vocab"])["idx2sym"]]
+        symbols = _fields(corpus["vocab"])["idx2sym"]
+        if not isinstance(symbols, list) or sum(map(len, symbols)) > len(content):
+            raise ValueError("its vocabulary is not a list of distinct tokens")
+        tokens = [_text(token) for token in symbols]
         streams = {
             split: _ids(corpus[split])
             for split in ("train", "valid", "test")
@@ -88,13 +109,6 @@ def read(path: epath.Path) -> PickledCorpus:
             f"{path} is truncated, or not a Transformer-XL corpus ({type(error).__name__}: {error})"
         ) from None
     return PickledCorpus(dataset, tokens, streams)
-
-
-def _check_sizes(content: bytes) -> None:
-    """The unpickler allocates whatever a length or a memo index claims."""
-    for opcode, argument, _ in pickletools.genops(content):
-        if opcode.name in ("PUT", "LONG_BINPUT", "FRAME") and int(argument or 0) > len(content):
-            raise ValueError("a size is larger than the file")
 
 
 def _text(value: Any) -> str:

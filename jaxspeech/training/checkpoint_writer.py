@@ -13,6 +13,7 @@ from jaxspeech import hosts, storage
 from jaxspeech.errors import DivergedError, TrainingError, UserError
 from jaxspeech.training.checkpoints import (
     MARKER,
+    STEP,
     Checkpoints,
     DamagedCheckpointError,
     alone,
@@ -73,7 +74,7 @@ class CheckpointWriter(Checkpoints):
         return None
 
     def save(self, step: int, arrays: Mapping[str, Any], score: Score | None = None) -> None:
-        """Returns once the arrays are copied. Refuses values that are not finite."""
+        """Returns once Orbax has copied the arrays. Refuses values that are not finite."""
         import orbax.checkpoint as ocp
 
         for name, array in arrays.items():
@@ -83,13 +84,13 @@ class CheckpointWriter(Checkpoints):
                 )
         if not hosts.is_chief():
             return
-        copies = {name: np.array(array) for name, array in arrays.items()}
         kept = bool(self._keep_hours and time.time() - self._kept_at >= 3600 * self._keep_hours)
         self._kept_at = time.time() if kept else self._kept_at
-        record = describe(copies, score, kept=kept, kept_at=self._kept_at)
+        record = describe(arrays, score, kept=kept, kept_at=self._kept_at)
         self.wait()
+        whole = {name: np.asarray(array) for name, array in arrays.items()}
         with self._reporting_failure():
-            parts = ocp.args.Composite(arrays=ocp.args.PyTreeSave(copies), record=ocp.args.JsonSave(record))
+            parts = ocp.args.Composite(arrays=ocp.args.PyTreeSave(whole), record=ocp.args.JsonSave(record))
             self._orbax.save(self.folder / str(step), parts)
 
     def check(self) -> None:
@@ -108,26 +109,26 @@ class CheckpointWriter(Checkpoints):
         self.wait()
         self._orbax.close()
 
-    def _is_kept(self, step: int) -> bool:
-        try:
-            return self.record(step)["kept"]
-        except DamagedCheckpointError:
-            return False
-
     def _prune(self) -> None:
-        """A checkpoint first stops counting as one, so that a kill cannot leave half of it in use."""
-        best = self.best()
-        for step in self.steps()[: -self._keep]:
-            if step != best and not self._is_kept(step):
-                if storage.is_remote(self.folder):
-                    (self.folder / str(step) / MARKER).unlink()
+        """A checkpoint first stops counting as one, so that a kill cannot leave half of it in use.
+
+        One whose record is damaged stays, since it may be the best.
+        """
+        names = self._names()
+        steps = self._steps_among(names)
+        for name in names:
+            is_unfinished = STEP.fullmatch(name) and int(name) not in steps
+            if is_unfinished or name.endswith((".deleting", ".orbax-checkpoint-tmp")):
+                (self.folder / name).rmtree()
+        records = self._records(steps) if len(steps) > self._keep else {}
+        best = self._best_of(records)
+        for step in list(records)[: -self._keep]:
+            if step != best and not records[step]["kept"]:
+                path = self.folder / str(step)
+                if storage.is_remote(path):
+                    (path / MARKER).unlink()
                 else:
-                    (self.folder / str(step)).rename(self.folder / f"{step}.deleting")
-        complete = set(map(str, self.steps()))
-        for path in list(self.folder.iterdir()) if self.folder.exists() else []:
-            if path.name.endswith((".deleting", ".orbax-checkpoint-tmp")) or (
-                path.name.isdecimal() and path.name not in complete
-            ):
+                    path = path.rename(self.folder / f"{step}.deleting")
                 path.rmtree()
 
     @contextlib.contextmanager

@@ -7,8 +7,10 @@ gets its name only when complete; in a bucket, which cannot rename, it gets a ma
 
 import contextlib
 import io
+import logging
+import re
 import zlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import jax
@@ -19,8 +21,11 @@ from jaxspeech import storage
 from jaxspeech.errors import UserError, abridged
 from jaxspeech.training.stopping import Score
 
+log = logging.getLogger(__name__)
+
 FORMAT = 1
 MARKER = "commit_success.txt"
+STEP = re.compile("0|[1-9][0-9]*")
 _PACKED = "arrays.npz"
 
 
@@ -79,28 +84,43 @@ class Checkpoints:
         self.folder = folder
 
     def steps(self) -> list[int]:
+        return self._steps_among(self._names())
+
+    def _names(self) -> list[str]:
         storage.refresh(self.folder)
-        names = [path.name for path in self.folder.iterdir()] if self.folder.exists() else []
-        return sorted(int(name) for name in names if name.isdecimal() and self._is_complete(name))
+        return [path.name for path in self.folder.iterdir()] if self.folder.exists() else []
+
+    def _steps_among(self, names: Iterable[str]) -> list[int]:
+        return sorted(int(name) for name in names if STEP.fullmatch(name) and self._is_complete(name))
 
     def _is_complete(self, name: str) -> bool:
         return not storage.is_remote(self.folder) or (self.folder / name / MARKER).exists()
 
     def best(self) -> int | None:
         """The step with the best score of the newest kind; of equals, the latest."""
-        scores = {step: score for step in self.steps() if (score := self._score(step))}
-        comparable = [
-            (score.value, -step) for step, score in scores.items() if score.name == scores[max(scores)].name
-        ]
+        return self._best_of(self._records(self.steps()))
+
+    def _records(self, steps: Iterable[int]) -> dict[int, dict[str, Any]]:
+        """Those that are intact."""
+        records = {}
+        for step in steps:
+            with contextlib.suppress(DamagedCheckpointError):
+                records[step] = self.record(step)
+        return records
+
+    def _best_of(self, records: Mapping[int, Mapping[str, Any]]) -> int | None:
+        found = {step: record["score"] or self._later_score(step) for step, record in records.items()}
+        scores = {step: Score(*score) for step, score in found.items() if score}
+        kind = scores[max(scores)].name if scores else None
+        comparable = [(score.value, -step) for step, score in scores.items() if score.name == kind]
         return -min(comparable)[1] if comparable else None
 
-    def _score(self, step: int) -> Score | None:
-        later = self.folder / str(step) / "score.json"
-        try:
-            score = self.record(step)["score"] or (storage.read_json(later) if later.exists() else None)
-        except DamagedCheckpointError:
-            return None
-        return Score(*score) if score else None
+    def _later_score(self, step: int) -> Score | None:
+        with contextlib.suppress(UserError):
+            match storage.read_json(self.folder / str(step) / "score.json"):
+                case [str(name), int(value) | float(value)]:
+                    return Score(name, value)
+        return None
 
     def add_score(self, step: int, score: Score) -> None:
         """For an evaluation from another process. The trainer may have deleted the checkpoint meanwhile."""
@@ -112,8 +132,12 @@ class Checkpoints:
         steps = self.steps()
         if not steps:
             raise UserError(f"{self.folder.parent} has no checkpoint yet")
-        if step in (None, "best") and (best := self.best()) is not None:
-            return best
+        if step in (None, "best"):
+            records = self._records(steps)
+            if lost := [n for n in steps if n not in records and (self.folder / str(n)).exists()]:
+                log.warning("the checkpoint of step %s is damaged, so it cannot be the best", abridged(lost))
+            if (best := self._best_of(records)) is not None:
+                return best
         if step == "best":
             raise UserError(
                 f"{self.folder.parent} has no best checkpoint, as none was evaluated; use the step 'latest'"
@@ -132,22 +156,26 @@ class Checkpoints:
         folder = self.folder / str(step)
         try:
             restored = _read_packed(folder) if (folder / _PACKED).exists() else _read_orbax(folder, expected)
-            arrays = {name: np.asarray(restored[name]) for name in expected}
+            arrays = {name: restored[name] for name in expected}
+        except MemoryError:
+            raise
         except Exception as error:  # Orbax raises a bare Exception for a cut file.
             raise self._damaged(step, str(error).partition("\n")[0][:160]) from None
         for name, crc in expected.items():
-            if checksum(arrays[name]) != crc:
+            if not isinstance(arrays[name], np.ndarray) or checksum(arrays[name]) != crc:
                 raise self._damaged(step, f"the checksum of {name} is wrong")
         return arrays
 
     def read_served(self, step: int) -> dict[str, np.ndarray]:
         """The variables, or their moving average if there is one, by their names within it."""
-        prefix = (
-            "average."
-            if any(name.startswith("average.") for name in self.record(step)["crc32"])
-            else "variables."
-        )
-        return {name.removeprefix(prefix): array for name, array in self.read(step, prefix).items()}
+        try:
+            is_averaged = any(name.startswith("average.") for name in self.record(step)["crc32"])
+            prefix = "average." if is_averaged else "variables."
+            return {name.removeprefix(prefix): array for name, array in self.read(step, prefix).items()}
+        except DamagedCheckpointError as error:
+            if others := [other for other in self.steps() if other != step]:
+                raise DamagedCheckpointError(f"{error}; choose from the steps {abridged(others)}") from None
+            raise
 
     def record(self, step: int) -> dict[str, Any]:
         try:

@@ -10,6 +10,8 @@ from typing import Any
 from etils import epath
 
 from jaxspeech import hosts, storage
+from jaxspeech.errors import TrainingError
+from jaxspeech.training.events import Events
 
 log = logging.getLogger(__name__)
 
@@ -17,24 +19,33 @@ Row = Mapping[str, Any]
 _SHOWN = ("loss", "accuracy", "mean_class_accuracy", "perplexity", "bits_per_token", "bleu", "learning_rate")
 _SHOWN_APART = ("/loss", "/bleu", "/accuracy")
 _REMOTE_PAUSE = 30
+_ROWS_PER_PAUSED_SECOND = 1000
 
 
 def read(path: epath.Path) -> list[Row]:
     """The rows of a file of metrics. One that an editor has broken is passed over."""
-    rows = []
-    for line in path.read_text().splitlines() if path.exists() else []:
-        try:
-            rows.append(json.loads(line))
-        except ValueError:
-            log.warning("passing over an unreadable line of %s", path)
+    rows: list[Row] = []
+    for line in path.read_bytes().splitlines() if path.exists() else []:
+        match _parsed(line):
+            case {"step": int(), "split": str()} as row:
+                rows.append(dict(row))
+            case _ if line.strip():
+                log.warning("passing over an unreadable line of %s", path)
     return rows
+
+
+def _parsed(line: bytes) -> Any:
+    try:
+        return json.loads(line)
+    except ValueError:
+        return None
 
 
 class MetricsWriter:
     """Starts by dropping the rows after `step`, which a resumed run will make again. Only the chief writes.
 
-    The file is replaced and not appended to, which cloud storage cannot do. There, it is replaced
-    less often than rows come.
+    The file is replaced and not appended to, which cloud storage cannot do. There, and once it is
+    long, it is replaced less often than rows come.
     """
 
     def __init__(
@@ -44,17 +55,11 @@ class MetricsWriter:
         step: float,
         listener: Callable[[Row], None] | None = None,
     ) -> None:
-        from tensorboardX import SummaryWriter
-
         self._path, self._staged, self._listener = path, events, listener
         self.rows = [row for row in read(path) if row["step"] <= step]
         self._lines = [json.dumps(row) + "\n" for row in self.rows]
         self._pause, self._flushed = _REMOTE_PAUSE * storage.is_remote(path), -math.inf
-        self._events = None
-        if hosts.is_chief():
-            self._events = SummaryWriter(
-                events.local, purge_step=step + 1 if step < math.inf else None, flush_secs=10
-            )
+        self._events = Events(events.local, step) if hosts.is_chief() else None
         self._unwritten = True
         self.flush()
 
@@ -62,10 +67,9 @@ class MetricsWriter:
         self.rows.append(row)
         self._lines.append(json.dumps(row) + "\n")
         self._unwritten = True
-        for name, value in row.items():
-            if self._events and isinstance(value, float):
-                self._events.add_scalar(f"{row['split']}/{name}", value, row["step"])
-        if time.monotonic() - self._flushed >= self._pause:
+        if self._events:
+            self._events.add(row)
+        if time.monotonic() - self._flushed >= max(self._pause, len(self.rows) // _ROWS_PER_PAUSED_SECOND):
             self.flush()
         figures = ", ".join(
             f"{name} {row[name]:.4g}" for name in row if name in _SHOWN or name.endswith(_SHOWN_APART)
@@ -81,7 +85,10 @@ class MetricsWriter:
         self._unwritten, self._flushed = False, time.monotonic()
 
     def close(self) -> None:
-        if self._events:
-            self._events.close()
-            self._staged.upload()
-        self.flush()
+        try:
+            self.flush()
+            if self._events:
+                self._events.close()
+                self._staged.upload()
+        except OSError as error:
+            raise TrainingError(f"cannot write to {self._path.parent}: {error}") from error

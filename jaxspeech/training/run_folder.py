@@ -23,6 +23,7 @@ class RunFolder:
         self.evaluations = self.path / "evaluations.jsonl"
         self.calibration = self.path / "calibration.json"
         self._config, self._assets = self.path / "config.json", self.path / "assets"
+        self._unfinished = self.path / ".unfinished"
 
     def holds_run(self) -> bool:
         """Whether there is a run here. Refuses a place where starting one would overwrite something."""
@@ -35,7 +36,7 @@ class RunFolder:
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"{self.path} is a file; a run needs a folder")
         for path in (self.checkpoints, self.metrics):
-            if path.exists():
+            if path.exists() and not self._unfinished.exists():
                 raise UserError(
                     f"{self.path} has {path.name} but no config.json, so it is not a whole run; "
                     "choose another folder"
@@ -73,6 +74,8 @@ class RunFolder:
 
     def read_assets(self) -> Assets:
         index = storage.read_json(self._assets / "index.json")
+        if not (isinstance(index, dict) and all(isinstance(file, str) for file in index.values())):
+            raise UserError(f"{self._assets / 'index.json'} is damaged: it must map names to files")
         assets = {}
         for name, file in index.items():
             path = self._assets / file
@@ -100,6 +103,10 @@ class RunFolder:
                     (self.path / ".lock").write_bytes(b"")  # No lock, but it shows that writing works.
                 else:
                     stack.enter_context(storage.lock(self.path / ".lock", wait=False))
+                if self._unfinished.exists():
+                    if self.checkpoints.exists() and not self._config.exists():
+                        self.checkpoints.rmtree()
+                    self._unfinished.unlink()
             except BlockingIOError:
                 raise UserError(
                     f"another process is training in {self.path}; wait for it, or choose another folder"
@@ -109,3 +116,13 @@ class RunFolder:
             except Exception as error:
                 raise UserError(f"cannot write to {self.path}: {type(error).__name__}: {error}") from None
             yield
+
+    @contextlib.contextmanager
+    def writing_whole(self) -> Iterator[None]:
+        """For a run whose checkpoint comes before its config. The next writer clears what a kill leaves."""
+        with self.writing():
+            if self.holds_run():
+                raise UserError(f"another process has just started a run in {self.path}")
+            self._unfinished.write_bytes(b"")
+            yield
+            self._unfinished.unlink()

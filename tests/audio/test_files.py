@@ -66,6 +66,16 @@ def test_what_phones_and_browsers_save(name, codec, tmp_path):
     assert likeness(files.read(tmp_path / name, 16_000)) > 0.95
 
 
+@pytest.mark.parametrize("tail", [b"", b"TAG" + bytes(125), b"APETAGEX" + bytes(range(256)) * 9], ids=len)
+def test_an_mp3_that_does_not_tell_its_length_is_read_to_its_end(tail, tmp_path):
+    noise = np.random.default_rng(0).normal(0, 0.001, 4000)
+    sound = soxr.resample(np.concatenate([noise, np.zeros(60_000), SOUND / 32768]), 16_000, 44_100)
+    soundfile.write(tmp_path / "a.mp3", sound, 44_100, bitrate_mode="VARIABLE", compression_level=0.3)
+    raw = (tmp_path / "a.mp3").read_bytes()
+    (tmp_path / "a.mp3").write_bytes(raw[raw.index(b"\xff\xfb", raw.index(b"LAME")) :] + tail)
+    assert likeness(files.read(tmp_path / "a.mp3", 16_000)) > 0.95
+
+
 @pytest.mark.parametrize("size", [b"\0\0\0\0", b"\xff\xff\xff\xff"])
 def test_a_header_of_unknown_size(size, tmp_path):
     soundfile.write(tmp_path / "a.wav", SOUND, 16_000)

@@ -1,3 +1,4 @@
+import gzip
 import hashlib
 import http.server
 import io
@@ -100,6 +101,9 @@ def test_a_later_call_resumes_one_that_gave_up(server, tmp_path):
         ("wt103", {"body": b"\n<!DOCTYPE html>Not here"}, "web page"),
         ("wt2", {"body": tar()[:-9000]}, "cut off"),
         ("wt2", {"body": zipped()[:-9000]}, "cut off"),
+        ("wt2", {"body": tar()[:9000] + b"flip" + tar()[9004:]}, "damaged"),
+        ("wt2", {"body": gzip.decompress(tar())[: 512 * 60]}, "cut off"),
+        ("wt2", {"body": tar("a" * 300)}, "damaged"),
         ("wt2", {"body": tar("a/../../../x")}, "leads outside"),
         ("wt2", {"body": tar("/x")}, "leads outside"),
         ("wt2", {"body": zipped("..\\x")}, "leads outside"),

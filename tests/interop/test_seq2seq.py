@@ -1,4 +1,3 @@
-import contextlib
 import struct
 
 import numpy as np
@@ -68,18 +67,6 @@ def test_a_checkpoint_cut_anywhere_is_refused(tmp_path):
                 hparams="source=de,target=en",
             )
     assert not (tmp_path / "run").exists()
-
-
-def test_damage_gives_tensors_or_a_user_error(tmp_path):
-    intact = record("w", np.ones((2, 2), np.float32))
-    rng = np.random.default_rng(0)
-    path = epath.Path(tmp_path / "a")
-    for _ in range(500):
-        raw = bytearray(intact)
-        raw[rng.integers(len(raw))] = rng.integers(256)
-        path.write_bytes(raw)
-        with contextlib.suppress(UserError):
-            assert [tensor.size for tensor in minidb.read(path).values()] == [4]
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,23 @@ def test_other_sizes_name_the_tensor_and_both_shapes(copy, tmp_path):
         )
 
 
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("global_step", np.arange(2), "not a count of steps"),
+        ("global_step", -1, "not a count of steps"),
+        ("extractor/Conv_5/biases", np.full(12, "x"), "not finite float32"),
+        ("extractor/Conv_5/biases", np.full(12, 1e300), "not finite float32"),
+        ("extractor/Conv/weights", np.zeros((0, 1, 1, 10**9)), "not empty"),
+    ],
+)
+def test_tensors_that_cannot_be_weights_are_named(name, value, message, tmp_path):
+    stored = read_npz(BUNDLED / "speech" / "cnn_inference.npz")
+    np.savez(tmp_path / "a.npz", **stored | {f"weights/{name}": value})
+    with pytest.raises(UserError, match=f"{name} .*{message}"):
+        jaxspeech.import_run(format="keyword_cnn", source=tmp_path / "a.npz", output_dir=tmp_path / "run")
+
+
 def test_momentum_step_and_a_network_without_batch_norm_are_imported(tmp_path):
     stored = read_npz(BUNDLED / "speech" / "cnn_inference.npz")
     weights = {n.replace("/BatchNorm/beta", "/biases") if "/Conv" in n else n: x for n, x in stored.items()}

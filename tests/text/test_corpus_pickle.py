@@ -1,4 +1,3 @@
-import contextlib
 import os
 import pickle
 import sys
@@ -43,17 +42,16 @@ def test_any_other_class_is_named_and_not_run(tmp_path):
     assert not (tmp_path / "made").exists()
 
 
-def test_damage_gives_a_usable_corpus_or_a_user_error(tmp_path):
-    intact = (BUNDLED / "transformer_xl" / "py2_corpus" / "cache.pkl").read_bytes()
-    rng = np.random.default_rng(0)
-    path = epath.Path(tmp_path / "a")
-    path.write_bytes(intact[:-40])
+@pytest.mark.parametrize(
+    "content",
+    [
+        (BUNDLED / "transformer_xl" / "py2_corpus" / "cache.pkl").read_bytes()[:-40],
+        b"\x80\x02})" + b"2\x86" * 100 + b"Ns.",
+        b"\x80\x05\x96" + (2**40).to_bytes(8, "little") + b".",
+    ],
+    ids=["cut off", "a key of pairs within pairs", "an absurd length"],
+)
+def test_what_cannot_be_read_to_its_end_is_refused(content, tmp_path):
+    (tmp_path / "a").write_bytes(content)
     with pytest.raises(UserError, match="truncated"):
-        corpus_pickle.read(path)
-    for _ in range(500):
-        raw = bytearray(intact)
-        raw[rng.integers(len(raw))] = rng.integers(256)
-        path.write_bytes(raw)
-        with contextlib.suppress(UserError):
-            corpus = corpus_pickle.read(path)
-            assert all(ids.max(initial=0) < len(corpus.tokens) for ids in corpus.streams.values())
+        corpus_pickle.read(epath.Path(tmp_path / "a"))

@@ -1,7 +1,9 @@
 """Nothing is lost, and every stop says why."""
 
+import contextlib
 import json
 import pathlib
+import resource
 import shutil
 import signal
 
@@ -62,7 +64,7 @@ def flip(path):
 )
 def test_a_damaged_checkpoint_is_detected_kept_and_fallen_back_from(damage, train, trained, folder, capsys):
     damage(folder / "checkpoints" / "8" / "arrays" / "variables.params.block_1.kernel" / "0.0.0.0")
-    with pytest.raises(UserError, match="damaged"):
+    with pytest.raises(UserError, match=r"damaged.* choose from the steps 4"):
         jaxspeech.load(folder, step=8)
     run = train(MODEL, folder)
     assert "falls back to step 4" in capsys.readouterr().err
@@ -81,16 +83,59 @@ def test_a_failed_save_stops_the_run(train, tmp_path):
         train(MODEL, tmp_path, on_metrics=lambda row: (tmp_path / "checkpoints").write_text("in the way"))
 
 
+@contextlib.contextmanager
+def no_room_beyond(size):
+    """Stands in for a full disk: no file can grow past `size`."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def test_a_full_disk_stops_the_run_and_it_resumes_once_there_is_room(train, trained, folder):
+    shutil.rmtree(folder / "checkpoints" / "8")
+    with pytest.raises(TrainingError, match="cannot write"), contextlib.ExitStack() as stack:
+        train(MODEL, folder, on_metrics=lambda row: stack.enter_context(no_room_beyond(100)))
+    assert not list(folder.glob(".*.partial"))
+    assert tiny.losses(train(MODEL, folder)) == tiny.losses(trained(MODEL))
+
+
+def test_lines_of_metrics_that_an_editor_broke_are_passed_over(trained, folder):
+    path = folder / "metrics.jsonl"
+    path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n") + b'3\n{"a": 1}\n\xff\n')
+    assert jaxspeech.load(folder).history() == trained(MODEL).history()
+
+
+def test_an_interrupted_average_can_be_made_again(folder, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(RunFolder, "write_config", lambda *_: signal.raise_signal(signal.SIGINT))
+        jaxspeech.average(folder, tmp_path / "mean")
+    assert jaxspeech.average(folder, tmp_path / "mean").step == 8
+
+
 def test_two_trainers_cannot_share_a_folder(train, folder):
     with RunFolder(folder).writing(), pytest.raises(UserError, match="another process"):
         train(MODEL, folder, train_steps=12)
 
 
-def test_a_newer_format_is_refused(folder):
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"jaxspeech_run_format": 99}, "upgrade"),
+        ({"hparams": {"novelty": 1}}, "newer jaxspeech: unknown hparam 'novelty'"),
+        ({"problem": 3}, "damaged"),
+    ],
+)
+def test_a_newer_or_damaged_config_is_refused_and_left_as_it_is(change, message, train, folder):
     config = json.loads((folder / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps(config | {"jaxspeech_run_format": 99}))
-    with pytest.raises(UserError, match="upgrade"):
-        jaxspeech.load(folder)
+    (folder / "config.json").write_text(json.dumps(config | change))
+    before = tiny.contents(folder)
+    for use in (jaxspeech.load, lambda folder: train(MODEL, folder, train_steps=12)):
+        with pytest.raises(UserError, match=message):
+            use(folder)
+    assert tiny.contents(folder) == before
 
 
 def test_another_seed_gives_other_losses(train, trained, tmp_path):
