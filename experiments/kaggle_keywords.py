@@ -42,6 +42,7 @@ program.string("job_dir", None, "The run folder. A TensorFlow checkpoint in it i
 program.integer("train_steps", 10_000, "Steps in all.")
 program.integer("train_steps_per_iteration", 1000, "Steps between evaluations.")
 program.integer("eval_steps", 200, "Most batches in an evaluation.")
+program.integer("random_seed", None, "Decides the initial weights, the batches and dropout. 0 for a new run.")
 program.switch("allow_memory_growth", False, "Do not reserve the GPU's memory at the start.")
 shared_flags.define_hparams(program, "keyword_cnn_kaggle")
 
@@ -102,9 +103,8 @@ def action(flags: FlagValues, paths: list[str]) -> None:
 
     if not job.holds_run() and (job.path / "checkpoint").exists():
         jaxspeech.import_run(format="keyword_cnn", source=job.path, output_dir=job.path, **chosen)
-    jaxspeech.train(
-        problem="keywords", data_dir=indir, output_dir=job.path, train_steps=flags.train_steps, **chosen
-    )
+    options = {"train_steps": flags.train_steps, "random_seed": flags.random_seed, **chosen}
+    jaxspeech.train(problem="keywords", data_dir=indir, output_dir=job.path, **options)
     run = jaxspeech.load(job.path, step="latest")
     write_submission(run, names, clips)
     print(json.dumps(run.evaluate(data_dir=indir, eval_steps=flags.eval_steps)))

@@ -15,7 +15,7 @@ from absl.flags import FlagValues
 
 from jaxspeech import slices
 from jaxspeech.cli import shared_flags
-from jaxspeech.cli.program import Program
+from jaxspeech.cli.program import Program, require
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ def action(flags: FlagValues, paths: list[str]) -> int:
     from jaxspeech.training.run_folder import RunFolder
 
     if not flags.hparams_set:
-        shared_flags.require(flags, "problem")
+        require(flags, "problem")
     problem, folder = flags.problem or SETS[flags.hparams_set].problem, RunFolder(flags.output_dir or ".")
     stored = Config.from_json(folder.read_config()) if flags.output_dir and folder.holds_run() else None
     options = {"train_steps": flags.train_steps, "random_seed": flags.random_seed, "stored": stored}

@@ -37,11 +37,11 @@ class Program:
         self.doc = (doc or "").strip()
         self.flags = flags.FlagValues()
         self._takes_paths, self._takes_hp = takes_paths, takes_hp
-        self._required: list[str] = []
+        self.required: list[str] = []
 
     def string(self, name: str, default: str | None, doc: str, *, required: bool = False) -> None:
         flags.DEFINE_string(name, default, doc, flag_values=self.flags)
-        self._required += [name] * required
+        self.required += [name] * required
 
     def strings(self, name: str, doc: str) -> None:
         flags.DEFINE_multi_string(name, [], doc, flag_values=self.flags)
@@ -58,16 +58,17 @@ class Program:
     def alias(self, name: str, original: str) -> None:
         self.flags[name] = self.flags[original]
 
+    def meaning(self, name: str) -> str:
+        flag = self.flags[name]
+        if flag.name != name:
+            return f"The same as --{flag.name}."
+        default = f" Default: {flag.default}." if flag.default not in (None, "", []) else ""
+        return f"{flag.help}{' Required.' * (name in self.required)}{default}"
+
     def help(self) -> str:
         lines = [self.doc, ""]
         for name in self.flags:
-            flag = self.flags[name]
-            if flag.name != name:
-                lines += [f"  --{name}", f"      The same as --{flag.name}."]
-                continue
-            note = " Required." * (name in self._required)
-            note += f" Default: {flag.default}." if flag.default not in (None, "", []) else ""
-            lines += [f"  --{name}", textwrap.indent(textwrap.fill(f"{flag.help}{note}", 90), " " * 6)]
+            lines += [f"  --{name}", textwrap.indent(textwrap.fill(self.meaning(name), 90), " " * 6)]
         return "\n".join(lines)
 
     def run(self, action: Action, argv: Sequence[str] | None = None) -> int:
@@ -95,7 +96,11 @@ class Program:
             print(self.help())
             return 0
         try:
-            paths = self._parse(arguments)
+            paths = self.parse(arguments)
+            if "t2t_usr_dir" in self.flags and self.flags.t2t_usr_dir:
+                from jaxspeech.recipes import user_code
+
+                user_code.load(self.flags.t2t_usr_dir)
             console.show_logs()
             keep_freed_memory()
             if isinstance(sys.stdout, io.TextIOWrapper):
@@ -114,7 +119,8 @@ class Program:
             print(f"error: {error}", file=sys.stderr)
             return 1
 
-    def _parse(self, arguments: list[str]) -> list[str]:
+    def parse(self, arguments: list[str]) -> list[str]:
+        """Sets the flags, and returns the other arguments."""
         self.flags.unparse_flags()
         end = arguments.index("--") if "--" in arguments else len(arguments)
         named = [_underscored(argument) for argument in arguments[:end]]
@@ -129,17 +135,17 @@ class Program:
         for name in given:
             if name in _ONLY_ONCE and given.count(name) > 1:
                 raise UserError(f"--{name} is given twice; {_ONLY_ONCE[name]}")
-        if missing := [f"--{name}" for name in self._required if not self.flags[name].value]:
-            raise UserError(f"{' and '.join(missing)} must be given; see --help")
+        require(self.flags, *self.required)
         if paths and not self._takes_paths:
             raise UserError(f"unexpected argument {paths[0]!r}; flags are written --name=value")
         if extra:
             self.flags["hparams"].value = ",".join(filter(None, [self.flags.hparams.rstrip(", "), *extra]))
-        if "t2t_usr_dir" in self.flags and self.flags.t2t_usr_dir:
-            from jaxspeech.recipes import user_code
-
-            user_code.load(self.flags.t2t_usr_dir)
         return paths
+
+
+def require(values: flags.FlagValues, *names: str) -> None:
+    if missing := [f"--{name}" for name in names if not values[name].value]:
+        raise UserError(f"{' and '.join(missing)} must be given; see --help")
 
 
 def _take_hp(arguments: list[str]) -> tuple[list[str], list[str]]:

@@ -14,9 +14,7 @@ from jaxspeech.errors import UserError
 
 program = Program(__doc__, takes_paths=True)
 program.string("run", None, "A run folder. Others to compare it with follow as plain arguments.")
-program.string(
-    "step", None, "A number, latest or best. By default the best if there is one, or else the latest."
-)
+shared_flags.define_step(program)
 program.string("output", None, "The page; by default report.html in the first run's folder.")
 program.string("split", "valid", "Where the scores and examples come from.")
 program.string("data_dir", None, "By default, where each run was trained from.")

@@ -82,8 +82,8 @@ def choose(flags: FlagValues) -> Schedule:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Selection(Group):
-    """The decode hparams that are the schedule's, and not the predictor's."""
+class Selection(Group):
+    """The decoding schedules of `train`."""
 
     num_samples: int = hparam(-1, "If above 0, decode only this many examples.")
     shards: int = hparam(1, "Divide the examples into this many parts.", least=1)
@@ -106,10 +106,10 @@ class Job:
         self._options = dict(as_mapping(flags.decode_hparams))
         own = {
             name: self._options.pop(name)
-            for name in vars(_Selection())
+            for name in vars(Selection())
             if name in self._options and schedule.decodes
         }
-        self._selection = HParams([_Selection()]).replace(own)[_Selection]
+        self._selection = HParams([Selection()]).replace(own)[Selection]
 
     def run(self) -> int:
         """Returns the exit status."""

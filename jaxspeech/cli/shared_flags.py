@@ -38,11 +38,6 @@ def define_recipe(program: Program) -> None:
     define_user_code(program)
 
 
-def require(flags: FlagValues, *names: str) -> None:
-    if missing := [f"--{name}" for name in names if not flags[name].value]:
-        raise UserError(f"{' and '.join(missing)} must be given; see --help")
-
-
 def define_mesh(program: Program) -> None:
     program.string("mesh", None, "Such as data=2,model=4. By default all devices share the rows.")
 
@@ -81,13 +76,17 @@ def join_detected_hosts(timeout: int = 300) -> None:
         sys.stdout = open(os.devnull, "w")  # noqa: SIM115
 
 
+def define_step(program: Program) -> None:
+    program.string(
+        "step", None, "A number, latest or best. By default the best if there is one, or else the latest."
+    )
+
+
 def define_run(program: Program, *, hosts: bool = True) -> None:
     program.string(
         "run", None, "A run folder, or pretrained for the keyword model in the package.", required=True
     )
-    program.string(
-        "step", None, "A number, latest or best. By default the best if there is one, or else the latest."
-    )
+    define_step(program)
     define_user_code(program)
     if hosts:
         define_mesh(program)

@@ -12,7 +12,7 @@ from absl.flags import FlagValues
 
 import jaxspeech
 from jaxspeech.cli import shared_flags
-from jaxspeech.cli.program import Program
+from jaxspeech.cli.program import Program, require
 from jaxspeech.errors import UserError
 
 SEARCH_FLAGS = ("trials", "objective", "maximize", "prune", "autotune_parallel_trials")
@@ -65,6 +65,6 @@ def search(flags: FlagValues, hparams: dict[str, Any], mesh: Any) -> int:
 def action(flags: FlagValues, paths: list[str]) -> int:
     from jaxspeech.hparams import as_mapping
 
-    shared_flags.require(flags, "problem")
+    require(flags, "problem")
     steps = "" if flags.train_steps is None else f"train_steps={flags.train_steps},"
     return search(flags, dict(as_mapping(steps + flags.hparams)), flags.mesh)

@@ -8,8 +8,8 @@ Example:
 
 from absl.flags import FlagValues
 
-from jaxspeech.cli import shared_flags, sweep, t2t_flags
-from jaxspeech.cli.program import Program
+from jaxspeech.cli import sweep, t2t_flags
+from jaxspeech.cli.program import Program, require
 from jaxspeech.errors import UserError
 
 
@@ -32,7 +32,7 @@ def action(flags: FlagValues, paths: list[str]) -> int | None:
         print(describe.catalogue())
         return 0
     schedule = schedules.choose(flags)
-    shared_flags.require(flags, "output_dir", *["problem", "data_dir"] * schedule.trains)
+    require(flags, "output_dir", *["problem", "data_dir"] * schedule.trains)
     mesh = t2t_flags.start_devices(flags)
     if flags.generate_data:
         _fetch(flags)
@@ -55,7 +55,7 @@ def _fetch(flags: FlagValues) -> None:
     from jaxspeech import storage
     from jaxspeech.recipes.catalogue import members
 
-    shared_flags.require(flags, "problem", "data_dir")
+    require(flags, "problem", "data_dir")
     entries, root = members(flags.problem), storage.absolute(flags.data_dir)
     apart = len({entry.download for entry in entries.values()}) > 1
     for name, entry in entries.items():

@@ -7,7 +7,7 @@ from typing import Literal
 
 from jaxspeech.downloads.sources import SOURCES
 from jaxspeech.errors import unknown_name
-from jaxspeech.hparams import spell
+from jaxspeech.hparams import Group, spell
 from jaxspeech.recipes.catalogue import MODELS, PROBLEMS, RANGES, SETS
 from jaxspeech.recipes.configuring import configure
 
@@ -39,12 +39,18 @@ def hparams_of(name: str) -> str:
         raise unknown_name("problem, model or set", name, [*PROBLEMS, *MODELS, *SETS])
     lines = [f"--problem={config.problem} --model={config.model} --hparams_set={config.hparams_set}"]
     for group in config.hparams:
-        lines += ["", inspect.cleandoc(group.__doc__ or "").splitlines()[0]]
-        kinds = typing.get_type_hints(type(group))
+        lines += ["", title(type(group))]
         for field in dataclasses.fields(group):
-            kind, doc = kinds[field.name], field.metadata.get("doc", "")
-            choices = (
-                f" One of {', '.join(typing.get_args(kind))}." if typing.get_origin(kind) is Literal else ""
-            )
-            lines.append(f"  {field.name + '=' + spell(getattr(group, field.name)):34} {doc}{choices}")
+            setting = f"{field.name}={spell(getattr(group, field.name))}"
+            lines.append(f"  {setting:34} {meaning(type(group), field)}")
     return "\n".join(lines)
+
+
+def title(group: type[Group]) -> str:
+    return inspect.cleandoc(group.__doc__ or "").splitlines()[0]
+
+
+def meaning(group: type[Group], field: dataclasses.Field) -> str:
+    kind = typing.get_type_hints(group)[field.name]
+    choices = f" One of {', '.join(typing.get_args(kind))}." if typing.get_origin(kind) is Literal else ""
+    return field.metadata.get("doc", "") + choices
