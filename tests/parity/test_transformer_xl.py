@@ -26,8 +26,24 @@ FOLDER = GOLDEN / "transformer_xl"
 SET = "transformer_xl_original"
 TOKENISATION = json.loads((FOLDER / "tokenisation.json").read_text(encoding="utf-8"))
 
-every_fixture = pytest.mark.parametrize("path", sorted(FOLDER.glob("*.npz")), ids=lambda path: path.name)
-every_mesh = pytest.mark.parametrize("devices", [1, 4])
+FIXTURES = sorted(FOLDER.glob("*.npz"))
+ALWAYS_SHARDED = ("adaptive_div2_shared", "untie_r_same_length_clamp")
+"""They have the adaptive softmax and the most kinds of attention."""
+
+every_fixture = pytest.mark.parametrize("path", FIXTURES, ids=lambda path: path.name)
+every_fixture_and_mesh = pytest.mark.parametrize(
+    ("path", "devices"),
+    [
+        pytest.param(
+            path,
+            count,
+            id=f"{path.stem}-{count}",
+            marks=() if count == 1 or path.stem in ALWAYS_SHARDED else pytest.mark.slow,
+        )
+        for path in FIXTURES
+        for count in (1, 4)
+    ],
+)
 
 
 class Original:
@@ -52,8 +68,7 @@ class Original:
 original = functools.cache(Original)
 
 
-@every_fixture
-@every_mesh
+@every_fixture_and_mesh
 def test_forward_pass_and_gradients(path, devices):
     case = original(path, devices)
     task, golden, variables = case.trainer.task, case.golden, case.variables("weights/")
@@ -82,8 +97,7 @@ def test_forward_pass_and_gradients(path, devices):
     assert_close(memory.layers[: case.rows].swapaxes(0, 1), golden["final_mems"], 2e-5)
 
 
-@every_fixture
-@every_mesh
+@every_fixture_and_mesh
 def test_three_updates(path, devices):
     case = original(path, devices)
     state = case.trainer.from_arrays(flatten(imported_state(case.importer, case.shapes)))
@@ -97,8 +111,7 @@ def test_three_updates(path, devices):
         assert_close(flatten(state.variables)[name], expected, 1e-3 if "position" in name else 1e-4, name)
 
 
-@every_fixture
-@every_mesh
+@every_fixture_and_mesh
 def test_evaluation_at_other_lengths(path, devices, tmp_path):
     case = original(path, devices)
     config = case.config.for_evaluation(case.settings["eval"])

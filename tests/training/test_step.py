@@ -35,7 +35,9 @@ PLAIN = {
 def configured(model, **hparams):
     recipe = tiny.RECIPES[model]
     return configure(
-        recipe.problem, hparams=recipe.hparams | {"optimizer": "sgd", "warmup_steps": 0} | hparams
+        recipe.problem,
+        recipe.model,
+        hparams=recipe.hparams | {"optimizer": "sgd", "warmup_steps": 0} | hparams,
     )
 
 
