@@ -1,0 +1,41 @@
+"""What a release promises to keep."""
+
+import json
+import tarfile
+
+import numpy as np
+import pytest
+
+import jaxspeech
+from tests import inventory, tiny
+from tests.frozen import runs, surface
+
+STORED = {*runs.FOLDER.glob("*.tar.xz")}
+STORED |= {runs.FOLDER / f"{model}-{jaxspeech.__version__}.tar.xz" for model in runs.FAMILIES}
+
+
+def test_the_public_names_signatures_and_flags_are_those_listed(tmp_path):
+    now = set(inventory.written_by(surface.__name__, tmp_path)[surface.LIST.name].splitlines())
+    listed = set(surface.LIST.read_text(encoding="utf-8").splitlines())
+    if gone := sorted(listed - now):
+        told = "These are gone or changed. That breaks the promise of any release that had them:"
+        pytest.fail("\n".join([told, *gone]), pytrace=False)
+    if new := sorted(now - listed):
+        told = f"These are new. To promise them, run `python -m {surface.__name__}`:"
+        pytest.fail("\n".join([told, *new]), pytrace=False)
+
+
+@pytest.mark.parametrize("path", sorted(STORED), ids=lambda path: path.name)
+def test_a_stored_run_scores_as_it_did_and_resumes_as_it_would_have(path, tmp_path, capsys):
+    with tarfile.open(path) as archive:
+        archive.extractall(tmp_path, filter="data")
+    places = {"data_dir": tmp_path / "data", "output_dir": tmp_path / "run", "mesh": tiny.one_device()}
+    run = jaxspeech.load(tmp_path / "run", mesh=tiny.one_device())
+    recorded = {split: tiny.losses(run, split) for split in ("train", "valid")}
+    assert run.evaluate(data_dir=tmp_path / "data")["loss"] == pytest.approx(recorded["valid"][0], rel=2e-4)
+
+    problem = json.loads((tmp_path / "run" / "config.json").read_text())["problem"]
+    resumed = jaxspeech.train(problem=problem, **places)
+    assert f"resuming from step {run.step}" in capsys.readouterr().err
+    for split, losses in recorded.items():
+        np.testing.assert_allclose(tiny.losses(resumed, split), losses, rtol=2e-4)
