@@ -7,8 +7,10 @@ from jaxspeech import hosts, storage
 from jaxspeech.api.opened import Opened
 from jaxspeech.decoding.detection import DetectionHParams
 from jaxspeech.devices import Devices
+from jaxspeech.hparams import HParams
 from jaxspeech.problems.base import Problem
 from jaxspeech.recipes.config import Config
+from jaxspeech.tasks.classification import PriorHParams
 from jaxspeech.training.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -17,7 +19,8 @@ log = logging.getLogger(__name__)
 def calibrate(folder: RunFolder, config: Config, problem: Problem, devices: Devices) -> None:
     """For the checkpoint that `load` opens, unless that has been done under the same hparams."""
     hosts.gather(None)  # The chief has written the last checkpoint.
-    run, wanted = Opened(folder.path, mesh=devices.mesh), vars(config.hparams[DetectionHParams])
+    run = Opened(folder.path, mesh=devices.mesh)
+    wanted = HParams(config.hparams[group] for group in (DetectionHParams, PriorHParams)).values()
     made_for = {"step": run.step, **wanted}
     if all(hosts.gather(made_for.items() <= run.calibration.items())):
         return

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +20,7 @@ from jaxspeech.batches import Assets, Batch, BatchHParams
 from jaxspeech.decoding.detection import DEFAULT_THRESHOLD, DetectionHParams, Listener, Timing
 from jaxspeech.devices import Devices
 from jaxspeech.errors import UserError
-from jaxspeech.hparams import HParams
+from jaxspeech.hparams import Group, HParams, hparam
 from jaxspeech.problems.keywords import mining
 from jaxspeech.problems.keywords.hparams import SILENCE, UNKNOWN
 from jaxspeech.problems.keywords.negatives import NegativeHParams
@@ -32,6 +33,17 @@ if TYPE_CHECKING:
     from jaxtyping import Array, Float, Int
 
 
+@dataclasses.dataclass(frozen=True)
+class PriorHParams(Group):
+    """How common `unknown` is taken to be."""
+
+    unknown_penalty: float = hparam(
+        0.0,
+        "Taken from the logit of `unknown` outside training, whose batches have more of it than use does.",
+        may_change=True,
+    )
+
+
 class Classification(Task):
     """Features and augmentation run inside the step, so the host only copies int16 samples."""
 
@@ -42,6 +54,7 @@ class Classification(Task):
         AugmentHParams,
         SmoothingHParams,
         NegativeHParams,
+        PriorHParams,
         DetectionHParams,
         BatchHParams,
     )
@@ -83,7 +96,13 @@ class Classification(Task):
     def logits(
         self, variables: Variables, audio: Int[Array, "B L"], observed: Array | None = None
     ) -> Float[Array, "B K"]:
-        return jnp.asarray(self.model.apply(variables, self.features(audio / 32768, observed)))
+        return self._infer(variables, self.features(audio / 32768, observed))
+
+    def _infer(self, variables: Variables, x: Float[Array, "B T F C"]) -> Float[Array, "B K"]:
+        logits = jnp.asarray(self.model.apply(variables, x))
+        if penalty := self.hparams[PriorHParams].unknown_penalty:
+            logits -= np.array([[penalty * (label == UNKNOWN) for label in self.labels]], np.float32)
+        return logits
 
     def loss(
         self, variables: Variables, carry: Any, batch: Batch, *, key: jax.Array | None
@@ -164,7 +183,7 @@ class Classification(Task):
 
     def serving(self, variables: Variables) -> Serving:
         def classify(waveform: Float[Array, "B L"]) -> dict[str, Array]:
-            logits = jnp.asarray(self.model.apply(variables, self.features(waveform)))
+            logits = self._infer(variables, self.features(waveform))
             return {"logits": logits, "probabilities": jax.nn.softmax(logits)}
 
         def example(rng: np.random.Generator, rows: int) -> dict[str, np.ndarray]:
@@ -192,7 +211,7 @@ class Classification(Task):
             raise UserError(f"the threshold must be above 0 and at most 1, not {threshold}")
 
         def classify(x: Float[Array, "B T F C"]) -> Float[Array, "B K"]:
-            return jnp.asarray(self.model.apply(variables, self._shape(x)))
+            return self._infer(variables, self._shape(x))
 
         return Detector(self._listener(threshold or self.threshold), classify, self.labels)
 

@@ -15,7 +15,7 @@ from jaxspeech.decoding.detection import DetectionHParams, Listener, Timing, Tra
 from jaxspeech.tasks.detector import Detector
 
 RATE, LABELS, IS_KEYWORD = 1000, ["low", "silence", "high"], np.array([True, False, True])
-TIMING = Timing(DetectionHParams(), ClipHParams(RATE, RATE))
+TIMING = Timing(DetectionHParams(refractory_ms=1500), ClipHParams(RATE, RATE))
 FRAMES = {"frame_length": 30, "frame_step": 20, "fft_length": 32, "mel_bands": 4}
 FEATURES = {
     "shared frames": FeatureHParams(**FRAMES),
@@ -71,7 +71,7 @@ def test_events_do_not_depend_on_the_chunks(cuts, as_floats):
 
 def test_a_held_sound_fires_once_in_each_refractory_time():
     tone = np.tile(stream(0.4, low=0), 10)
-    assert [event.time for event in detector().listen([tone])] == [1, 2, 3, 4]
+    assert [event.time for event in detector().listen([tone])] == [1, 2.5, 4]
 
 
 def test_a_reset_detector_has_forgotten_the_word():

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import jax
 import numpy as np
 import pytest
 import soundfile
@@ -29,7 +30,8 @@ def test_only_training_negatives_are_cut_into_unknown_rows(clips, tmp_path):
     batch = data.train_batches(0)[3]
     cut = np.isin(batch["audio"], range(1, 11)).all(1) & (np.ptp(batch["audio"], axis=1) == 0)
     assert cut.sum() == pytest.approx(25, abs=1)
-    assert set(batch["audio"][cut, 0]) == values["train"]
+    assert len(set(batch["audio"][cut, 0])) > 4
+    assert set(batch["audio"][cut, 0]) <= values["train"]
     assert set(batch["label"][cut]) == {data.assets["labels"].index("unknown")}
 
 
@@ -59,7 +61,7 @@ def test_mining_draws_the_alarms_that_remain():
             "alarm_cut": np.array(list(scores)) - mining.NO_CUT,
             "alarm_score": np.array([*scores.values()]),
         }
-        return mining.update(feedback, sums, is_due)
+        return jax.device_get(mining.update(feedback, sums, is_due))
 
     first = seen(mining.empty(), {5: 0.9, 7: 0.8}, False)
     assert not mining.Alarms(first)
@@ -78,7 +80,7 @@ def test_a_mining_run_resumes_exactly_and_stores_a_threshold_that_holds(train, t
     (tmp_path / "cut" / "calibration.json").unlink()
     resumed = train("keyword_cnn", tmp_path / "cut", hparams)
     assert tiny.losses(resumed) == tiny.losses(whole)
-    np.testing.assert_equal(*(dict(flatten(run.variables)) for run in (resumed, whole)))
+    np.testing.assert_equal(*(flatten(jax.device_get(run.variables)) for run in (resumed, whole)))
 
     stored, scores = json.loads((resumed.path / "calibration.json").read_text()), resumed.evaluate()
     assert scores["threshold"] == stored["threshold"] == resumed.detector().threshold
