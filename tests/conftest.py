@@ -74,6 +74,7 @@ def data_dirs(clips, numbers, sounds):
         "seq2seq": numbers,
         "waveforms": sounds,
         "segments": clips,
+        "bc_resnet": clips,
     }
 
 

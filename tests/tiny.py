@@ -80,12 +80,23 @@ RECIPES = {
 _LAYER = {"n_layer": 1, "d_model": 8, "n_head": 2, "d_head": 4, "d_inner": 8, "tgt_len": 16, "mem_len": 8}
 _LAYER |= RHYTHM | {"batch_size": 3, "optimizer": "adamw"}
 VARIANTS = {
+    "bc_resnet": Recipe(
+        "keywords",
+        RHYTHM
+        | {
+            "words": ["rise", "fall"],
+            "tau": 0.25,
+            "blocks": [1, 1, 1, 1],
+            "batch_size": 10,
+            "stand_in_negatives": False,
+        },
+    ),
     "waveforms": Recipe("waveforms", _LAYER),
     "segments": Recipe(
         "keywords", _LAYER | {"features": "raw", "dropped_rate": 10, "sr": 8}, "transformer_xl"
     ),
 }
-"""The models on their other tasks."""
+"""The models on their other tasks, and one that compiles too slowly to go through every test."""
 
 GERMAN = "null eins zwei drei vier fünf sechs sieben acht neun".split()
 ENGLISH = "zero one two three four five six seven eight nine".split()

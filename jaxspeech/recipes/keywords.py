@@ -81,7 +81,6 @@ _STREAMS = {
     "time_mask_width": 5,
     "batch_size": 32,
     "learning_rate": 1e-2,
-    "train_steps": 3000,
     "dropout": 0.05,
     "silence_share": 0.07,
     "unknown_share": 0.24,
@@ -92,9 +91,22 @@ _STREAMS = {
     "reverb_prob": 0.25,
     "lowpass_prob": 0.15,
 }
-SETS.add(
-    "bc_resnet_base", SetEntry("A short recipe for clips and streams.", "bc_resnet", "keywords", _STREAMS)
-)
+_SHORT = _STREAMS | {
+    "train_steps": 3600,
+    "stand_in_negatives": True,
+    "negative_share": 0.07,
+    "unknown_share": 0.17,
+    "silence_share": 0.06,
+    "cut_share": 0.1,
+    "reverb_prob": 0,
+    "lowpass_prob": 0,
+    "dropout": 0,
+    "noise_prob": 0.5,
+    "time_masks": 1,
+    "frequency_masks": 1,
+    "unknown_penalty": 0.5,
+}
+SETS.add("bc_resnet_base", SetEntry("A short recipe for clips and streams.", "bc_resnet", "keywords", _SHORT))
 
 SETS.add(
     "bc_resnet_pretrained",
@@ -108,8 +120,8 @@ SETS.add(
 )
 
 _OWN_WORDS = _STREAMS | {
-    "train_steps": 500,
-    "save_every": 500,
+    "train_steps": 400,
+    "save_every": 400,
     "learning_rate": 2e-3,
     "weight_decay": 0,
     "stand_in_negatives": True,

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxspeech.audio import files
 from jaxspeech.batches import Split
-from jaxspeech.decoding.detection import Trace
+from jaxspeech.decoding.detection import DEFAULT_THRESHOLD, Trace
 from jaxspeech.problems.keywords.problem import Keywords
 from jaxspeech.problems.keywords.streams import in_a_stream
 
@@ -60,13 +60,17 @@ class Streams:
         return scores
 
     def threshold(self, wanted_per_hour: float) -> float:
-        """The least at which the validation negatives give half the wanted rate, as a margin for others."""
+        """The least at which the validation negatives give half the wanted rate, as a margin for others.
+
+        Real speech scores higher than synthesised speech, so stand-ins only ever raise the default.
+        """
         recordings = self._problem.negatives.recordings["valid"]
         seconds = sum(map(len, recordings)) / self._rate
         speeds = _SPEEDS if seconds * wanted_per_hour < 10 * 3600 else (1,)
         played = [files.at_speed(x, speed, self._rate) for speed in speeds for x in recordings]
         alarms, hours = self._alarms(played, THRESHOLDS)
-        return choose_threshold(THRESHOLDS, alarms, hours * wanted_per_hour / _MARGIN)
+        least = DEFAULT_THRESHOLD if self._problem.negatives.are_stand_ins else _LEAST_THRESHOLD
+        return max(choose_threshold(THRESHOLDS, alarms, hours * wanted_per_hour / _MARGIN), least)
 
     def _alarms(self, recordings: Sequence[np.ndarray], thresholds: np.ndarray) -> tuple[np.ndarray, float]:
         alarms = sum(
@@ -91,7 +95,6 @@ class Streams:
 
 
 def choose_threshold(thresholds: np.ndarray, alarms: np.ndarray, allowed: float) -> float:
-    """The least threshold, from 0.5 up, above which there are never more `alarms` than `allowed`."""
-    too_many = thresholds[alarms > allowed]
-    usable = thresholds[(thresholds > too_many.max(initial=0)) & (thresholds >= _LEAST_THRESHOLD)]
+    """The least threshold above which there are never more `alarms` than `allowed`."""
+    usable = thresholds[thresholds > thresholds[alarms > allowed].max(initial=0)]
     return float(usable.min(initial=thresholds[-1]))

@@ -62,6 +62,7 @@ class Negatives:
     """
 
     def __init__(self, hparams: NegativeHParams, data_dir: epath.Path, clip: ClipHParams) -> None:
+        self.hparams = hparams
         self._length, self._step = clip.clip_samples, max(clip.clip_samples // _STARTS_IN_A_CLIP, 1)
         folders = [*_own_folders(data_dir), *map(storage.absolute, hparams.negatives)]
         self.are_stand_ins = hparams.stand_in_negatives and not folders

@@ -8,7 +8,7 @@ import functools
 import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from etils import epath
@@ -24,10 +24,10 @@ from jaxspeech.errors import UserError, abridged, unknown_name
 from jaxspeech.hparams import HParams
 from jaxspeech.problems import order
 from jaxspeech.problems.base import Example, Problem, batch_source
-from jaxspeech.problems.keywords import mining, negatives
 from jaxspeech.problems.keywords.background import Background
 from jaxspeech.problems.keywords.hparams import SILENCE, SILENCE_FOLDERS, UNKNOWN, KeywordHParams
 from jaxspeech.problems.keywords.negatives import NegativeHParams, Negatives
+from jaxspeech.problems.keywords.rows import Mix, Row, Sources
 from jaxspeech.problems.recordings import layouts
 from jaxspeech.problems.recordings.corpus import NOISE
 from jaxspeech.problems.recordings.selection import Measurements, Selection, SelectionHParams
@@ -38,18 +38,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _ENOUGH_TO_EVALUATE = 20
-
-
-class _Row(NamedTuple):
-    """`mask` is the recording whose missing steps it has, and `cut` its place among the negatives."""
-
-    audio: np.ndarray
-    label: int
-    mask: int
-    cut: int = mining.NO_CUT
-
-
-_Maker = Callable[[int, np.random.Generator], _Row]
 
 
 class Keywords(Problem):
@@ -202,11 +190,10 @@ class Keywords(Problem):
             )
 
     def steered_batches(self, seed: int, feedback: Any) -> grain.MapDataset[Batch]:
-        size, kinds = self._hparams[BatchHParams].batch_size, self._kinds_of_row(seed, feedback)
+        size, mix = self._hparams[BatchHParams].batch_size, Mix(self._sources(), self._own, seed, feedback)
 
         def load(step: int, rows: Sequence[int]) -> Batch:
-            dealt = order.deal(range(step * size, (step + 1) * size), [share for share, _ in kinds])
-            makers = [(make, place) for (_, make), own in zip(kinds, dealt, strict=True) for place in own]
+            makers = mix.plan(range(step * size, (step + 1) * size))
             rngs = {row: order.generator(seed, "row", step, row) for row in rows}
             made = [makers[row][0](makers[row][1], rng) for row, rng in rngs.items()]
             batch = self._stack(made)
@@ -220,76 +207,15 @@ class Keywords(Problem):
 
         return batch_source(lambda step: LazyBatch(size, functools.partial(load, step)))
 
-    def _kinds_of_row(self, seed: int, feedback: Any) -> list[tuple[float, _Maker]]:
-        """Each kind's share of the training rows, and what makes the row at a position in its stream."""
-        own, negative, last = self._own, self._hparams[NegativeHParams], len(self._labels) - 1
-        keywords, others = self._keywords_and_others("train", sampled=own.sample_unknown_once)
-        forwards, backwards = (
-            order.Epochs(np.array(keywords), seed, way) for way in ("forwards", "backwards")
+    def _sources(self) -> Sources:
+        keywords, others = self._keywords_and_others("train", sampled=self._own.sample_unknown_once)
+        words, silence = (
+            {i: self.recordings[i].word for i in others},
+            functools.partial(self._silence, "train"),
         )
-        other_word = self._other_words(others, seed)
-        alarms = mining.Alarms(feedback)
+        return Sources(keywords, words, self._spoken, silence, self.negatives, len(self._labels) - 1)
 
-        def keyword(position: int, rng: np.random.Generator) -> _Row:
-            return self._spoken(forwards[position], rng)
-
-        def silent(position: int, rng: np.random.Generator) -> _Row:
-            noise = self._silence("train", rng)
-            if own.cut_share and rng.random() < own.cut_share:
-                noise = clips.delayed(noise, int(rng.uniform(-1, 1) * len(noise)))
-            return _Row(noise, last - 1, forwards[position])
-
-        def other(position: int, rng: np.random.Generator) -> _Row:
-            return self._spoken(other_word(position), rng)
-
-        def turned(position: int, rng: np.random.Generator) -> _Row:
-            return _Row(self.clip(backwards[position], rng)[::-1], last, backwards[position])
-
-        def cut_off(position: int, rng: np.random.Generator) -> _Row:
-            index = keywords[rng.integers(len(keywords))]
-            return _Row(negatives.cut_off(self.clip(index, rng), rng), last, index)
-
-        def fresh(position: int, rng: np.random.Generator) -> _Row:
-            cut = self.negatives.draw(rng)
-            return _Row(self.negatives.window(cut), last, forwards[position], cut)
-
-        def mined(position: int, rng: np.random.Generator) -> _Row:
-            cut = alarms.draw(rng) if alarms else self.negatives.draw(rng)
-            return _Row(self.negatives.window(cut), last, forwards[position], cut)
-
-        def fragment(position: int, rng: np.random.Generator) -> _Row:
-            window = self.negatives.window(self.negatives.draw(rng))
-            return _Row(negatives.fragment(window, rng), last, forwards[position])
-
-        if not own.has_other_classes:
-            return [(1, keyword)]
-        words = own.unknown_share * (1 - own.reversed_share - own.cut_share)
-        speech = negative.negative_share * bool(self.negatives.recordings["train"])
-        return [
-            (1 - own.silence_share - own.unknown_share, keyword),
-            (own.silence_share, silent),
-            (words, other if others else turned),
-            (own.unknown_share * own.reversed_share, turned),
-            (own.unknown_share * own.cut_share, cut_off),
-            *(
-                (speech / (1 - speech) * share, make)
-                for share, make in (
-                    (1 - negative.mined_share - negative.fragment_share, fresh),
-                    (negative.mined_share, mined),
-                    (negative.fragment_share, fragment),
-                )
-            ),
-        ]
-
-    def _other_words(self, others: Sequence[int], seed: int) -> Callable[[int], int]:
-        """Maps a position in the stream of unknown words to a recording. The words take turns."""
-        groups = collections.defaultdict(list)
-        for index in others:
-            groups[self.recordings[index].word if self._own.balance_unknown else ""].append(index)
-        streams = [order.Epochs(np.array(group), seed, f"unknown {word}") for word, group in groups.items()]
-        return lambda position: streams[position % len(streams)][position // len(streams)]
-
-    def _evaluated(self, split: Split) -> tuple[int, Callable[[int], _Row]]:
+    def _evaluated(self, split: Split) -> tuple[int, Callable[[int], Row]]:
         """How many examples a split has, and what gives each."""
         keywords, others = self._keywords_and_others(split, sampled=True)
         spoken = sorted(keywords + others)
@@ -297,14 +223,14 @@ class Keywords(Problem):
         silent = (len(given) or math.ceil(len(keywords) / 10)) * bool(self._own.has_other_classes and spoken)
         count = len(spoken) + silent
 
-        def example(place: int) -> _Row:
+        def example(place: int) -> Row:
             if place < len(spoken):
                 return self._spoken(spoken[place])
             if given:
                 audio = clips.fit(given[place - len(spoken)], self._clip.clip_samples)
             else:
                 audio = self._silence(split, order.generator(0, split, place))
-            return _Row(audio, self._labels.index(SILENCE), spoken[place % len(spoken)])
+            return Row(audio, self._labels.index(SILENCE), spoken[place % len(spoken)])
 
         return count, example
 
@@ -356,10 +282,10 @@ class Keywords(Problem):
             return background.draw_at_any_level(rng)
         return (background.draw(rng) * (rng.random() if level == "scaled" else 1)).astype(np.int16)
 
-    def _spoken(self, index: int, rng: np.random.Generator | None = None) -> _Row:
-        return _Row(self.clip(index, rng), self.selection.label(index), index)
+    def _spoken(self, index: int, rng: np.random.Generator | None = None) -> Row:
+        return Row(self.clip(index, rng), self.selection.label(index), index)
 
-    def _stack(self, rows: Sequence[_Row]) -> dict[str, np.ndarray]:
+    def _stack(self, rows: Sequence[Row]) -> dict[str, np.ndarray]:
         audio, labels, masks, _ = zip(*rows, strict=True)
         batch = {
             "audio": np.stack(audio),
