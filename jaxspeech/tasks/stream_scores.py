@@ -53,6 +53,8 @@ class Streams:
         curve = self.curve(split, np.array([threshold]), most)
         scores = {"threshold": threshold, "false_alarms_per_hour": float(curve.false_alarms_per_hour[0])}
         scores |= {"negative_minutes": round(curve.negative_minutes, 2), "stream_keywords": curve.keywords}
+        if self._problem.negatives.are_stand_ins:
+            scores["negatives"] = "synthesised stand-ins"
         if curve.keywords:
             scores["recall"] = float(curve.recall[0])
         if len(delays := curve.delays[0]):

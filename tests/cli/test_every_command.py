@@ -102,10 +102,13 @@ def decoding(case):
 
 
 def using(case):
-    """evaluate, predict, generate"""
+    """evaluate, predict, detect, generate"""
     flags = f"--run={case.run}", "--step=8"
     assert rows(case.command("evaluate", *flags))[0]["loss"] == pytest.approx(case.valid_losses[-1], rel=1e-5)
     assert len(case.command("predict", *flags, *case.inputs).splitlines()) >= len(case.inputs)
+    done = case.cli("detect", *flags, "--threshold=0.001", case.inputs[0])
+    detects = case.recipe.problem == "keywords"
+    assert (done.status, len(rows(done.out))) == ((0, 1) if detects else (2, 0))
     done = case.cli("generate", *flags, "--length=3", f"--output={case.folder}/sample.wav")
     generates = case.name in ("transformer_xl", "waveforms")
     assert (done.status, (case.folder / "sample.wav").exists()) == (0 if generates else 2, generates)
@@ -183,6 +186,8 @@ TABLE += [("waveforms", decoding), ("waveforms", exporting), ("segments", export
 
 # A sweep only starts training and reads its metrics. `tests/api` and the manual's commands run sweeps too.
 TABLE = [pytest.param(*row, marks=pytest.mark.slow) if row[1] is sweeping else row for row in TABLE]
+# The pretrained model, which is a BC-ResNet, goes through most commands by default.
+TABLE += [pytest.param("bc_resnet", check, marks=pytest.mark.slow) for check in CHECKS]
 
 
 @pytest.mark.parametrize(("name", "check"), TABLE)
@@ -209,4 +214,4 @@ def test_the_table_leaves_nothing_out():
         for use in entry.uses.values()
         if use.module.__module__.startswith("jaxspeech.")
     }
-    assert built_in == set(tiny.RECIPES)
+    assert built_in == {*tiny.RECIPES, "bc_resnet"}

@@ -26,7 +26,7 @@ NOT_RUN = [
 ]
 ELSEWHERE = ("extending.md", "flags.md")
 """`test_t2t_flags.py` runs the first. The second's examples do not follow from each other."""
-SLOW = ("keywords.md",)
+SLOW = ("keywords.md", "detection.md", "own-words.md", "pretrained.md")
 """Costly pages whose commands other default tests run too."""
 
 SMALL = {
@@ -34,6 +34,7 @@ SMALL = {
     **{"batch_size": 4, "shift_ms": 0, "speed_change": 0, "time_masks": 0, "frequency_masks": 0},
     **{
         "reverb_prob": 0,
+        "stand_in_negatives": False,
         "lowpass_prob": 0,
         "channels": [4],
         "hidden_size": 4,

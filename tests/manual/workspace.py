@@ -26,6 +26,8 @@ def write_words(folder, words, speakers=3):
 
 def write(folder):
     write_words(folder / "clips", [*TEN_WORDS, "cat"])
+    write_words(folder / "mine", ["computer"])
+    write_words(folder / "read_speech", ["train", "test"], 4)
     write_words(folder / "more_clips", ["any"], 2)
     (folder / "recordings").mkdir()
     for number in range(6):

@@ -12,7 +12,9 @@ from jaxspeech.training.checkpoints import Checkpoints
 from jaxspeech.training.run_folder import RunFolder
 from tests import processes, slow, tiny
 
-every_model = pytest.mark.parametrize("model", tiny.RECIPES)
+every_model = pytest.mark.parametrize(
+    "model", [*tiny.RECIPES, pytest.param("bc_resnet", marks=pytest.mark.slow)]
+)
 
 
 @every_model
