@@ -162,4 +162,5 @@ def cache_compilations() -> None:
     """Keeps compiled programs in the user's cache, unless JAX has been given a folder of its own."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
         compilation_cache.set_cache_dir(str(storage.cache_root() / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
         compilation_cache.reset_cache()

@@ -16,6 +16,7 @@ from jaxspeech.batches import SPLITS, Assets, Split
 from jaxspeech.devices import Devices, MeshLike, cache_compilations, put
 from jaxspeech.errors import MissingDataError, UserError, unknown_name
 from jaxspeech.hparams import Overrides, as_mapping
+from jaxspeech.ops import twins
 from jaxspeech.problems.base import Problem
 from jaxspeech.recipes.choosing import checked
 from jaxspeech.recipes.config import Config
@@ -121,7 +122,8 @@ class Opened:
 
 
 def _as_tree(arrays: Arrays, task: Task) -> Variables:
-    return state.unflatten(arrays, jax.eval_shape(task.init, jax.random.key(0)))
+    with twins.plain():  # The shapes are the same, and come sooner.
+        return state.unflatten(arrays, jax.eval_shape(lambda: task.init(jax.random.key(0))))
 
 
 def write_run(folder: RunFolder, config: Config, assets: Assets, arrays: Arrays) -> None:

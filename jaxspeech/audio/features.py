@@ -59,7 +59,7 @@ def compute(
     """The features that `hparams` names, of int16 samples divided by 32768. `raw` has one band."""
     if hparams.features == "raw":
         return waveform[..., None, None]
-    with jax.default_matmul_precision("highest"):
+    with jax.default_matmul_precision("highest"), jax.named_scope("audio_features"):
         if hparams.features == "amplitude_phase":
             return amplitude_phase(*stft(waveform * (32768 / 32767), hparams))  # The original's scale.
         xp, (real, imaginary) = waveform.__array_namespace__(), stft(waveform, hparams)

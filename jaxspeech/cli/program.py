@@ -1,6 +1,7 @@
 """Running a command: its own absl flags, its help, and its errors as exit statuses."""
 
 import ctypes
+import gc
 import io
 import os
 import platform
@@ -103,6 +104,7 @@ class Program:
                 user_code.load(self.flags.t2t_usr_dir)
             console.show_logs()
             keep_freed_memory()
+            gc.set_threshold(20_000)  # At the default of 700, collecting takes a seventh of start-up.
             if isinstance(sys.stdout, io.TextIOWrapper):
                 sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
             return action(self.flags, paths) or 0

@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 
 _BANDS, _SUB_BANDS, _EPSILON = 40, 5, 1e-5
 _WIDTHS, _STRIDES = (1, 1.5, 2, 2.5), (1, 2, 2, 1)
-_uniform = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")  # Within 1 / sqrt(fan_in).
+# Within 1 / sqrt(fan_in). Flax traces an initialiser at every `apply`, and `jit` remembers the trace.
+_uniform = jax.jit(nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform"), static_argnums=(1, 2))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,7 +108,8 @@ class Block(nn.Module):
         u = convolve(x, self.param("frequency_taps", _uniform, (3, channels)), self.stride)
         scale, offset = Norm(decay, _SUB_BANDS, name="frequency_norm").affine(u, rows)
 
-        v = apart(rows.masked((scale.swapaxes(1, 2) @ u + offset.sum(1, keepdims=True)) / u.shape[1]))
+        v = planes.per_channel(scale.swapaxes(1, 2), u) + offset.sum(1, keepdims=True)
+        v = apart(rows.masked(v / u.shape[1]))
         v = planes.over_time(v, self.param("time_taps", _uniform, (3, channels)), rows.frames, self.dilation)
         v = nn.silu(Norm(decay, name="time_norm")(v, rows))
         v = planes.pointwise(v, self.param("kernel", _uniform, (channels, channels)))
@@ -162,8 +164,8 @@ class BcResNet(nn.Module):
                 x = block(x, rows)
 
         # A depthwise 5x5 convolution of the last five bins: a plane for each tap in time, then their sum.
-        x = self.param("head_taps", _uniform, (25, len(x))).T.reshape(-1, 5, 5) @ x
-        x = sum(planes.time_shifts(x[:, tap : tap + 1], 5, frames)[tap] for tap in range(5))
+        x = planes.per_channel(self.param("head_taps", _uniform, (25, len(x))).T.reshape(-1, 5, 5), x)
+        x = jnp.asarray(sum(planes.time_shifts(x[:, tap : tap + 1], 5, frames)[tap] for tap in range(5)))
         x = Projection(4 * base, decay, name="head")(x, rows)
         pooled = x.reshape(len(x), size, frames).mean(2).T
         return nn.Dense(self.num_classes, kernel_init=_uniform, name="logits")(pooled)

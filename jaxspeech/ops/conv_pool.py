@@ -16,13 +16,15 @@ import jax
 import jax.numpy as jnp
 
 from jaxspeech.ops import twins
+from jaxspeech.ops.fusion import alone, apart
 from jaxspeech.ops.per_device import over_rows
+from jaxspeech.ops.precision import as_operand
 
 if TYPE_CHECKING:
     from jaxtyping import Array, Float, Int
 
 _FEW_CHANNELS = 4
-_statistic = functools.partial(jnp.matmul, precision="highest")
+_in_float32 = functools.partial(jnp.matmul, precision="highest")
 
 
 class Pooled(NamedTuple):
@@ -58,22 +60,15 @@ def patch_conv_pool(x: Float[Array, "B H W C"], kernel: Float[Array, "3 3 C O"])
 
     That is 16/9 of the arithmetic, but on matrices wide enough to fill the vector units.
     """
-    rows, height, width, inputs = x.shape
+    rows, height, width, _ = x.shape
     h, w, channels = height // 2, width // 2, kernel.shape[-1]
     padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
-    # With positions last, and even ones apart from odd ones, every tap is a run of plain copies.
-    planes = (
-        padded[:, : 2 * h + 2, : 2 * w + 2]
-        .reshape(rows, h + 1, 2, w + 1, 2 * inputs)
-        .transpose(0, 2, 4, 1, 3)
-    )
-    taps = [planes[:, i % 2, :, i // 2 : i // 2 + h, j : j + w] for i in range(4) for j in range(2)]
-    patches = jnp.concatenate(taps, axis=1).reshape(rows, -1, h * w)
+    patches = alone(_patches, padded[:, : 2 * h + 2, : 2 * w + 2]).reshape(rows, -1, h * w)
     shifted = [jnp.pad(kernel, ((i, 1 - i), (j, 1 - j), (0, 0), (0, 0))) for i in (0, 1) for j in (0, 1)]
     wide = jnp.concatenate(shifted, axis=-1).reshape(-1, 4 * channels)
     # A kernel for each row turns the weight gradient into many short products, which is faster.
     wide = jnp.broadcast_to(wide, (rows, *wide.shape))
-    y = patches.swapaxes(1, 2) @ wide
+    y = _in_float32(patches.swapaxes(1, 2), wide)  # It is bound by memory, so rounding would only cost.
     moments = (patches.sum(2)[:, :, None] * wide).sum(1), _sum_of_squares(patches, wide, y)
     sums = [part.reshape(rows, 4, channels).sum(1) for part in moments]
     # An odd last row or column is in no window, but counts in the statistics.
@@ -84,17 +79,25 @@ def patch_conv_pool(x: Float[Array, "B H W C"], kernel: Float[Array, "3 3 C O"])
     return Pooled(values.reshape(rows, h, w, channels), *sums)
 
 
+def _patches(padded: Float[Array, "B 2*h+2 2*w+2 C"]) -> Float[Array, "B 16*C h w"]:
+    """With positions last, and even ones apart from odd ones, every tap is a run of plain copies."""
+    rows, h, w = len(padded), padded.shape[1] // 2 - 1, padded.shape[2] // 2 - 1
+    planes = padded.reshape(rows, h + 1, 2, w + 1, -1).transpose(0, 2, 4, 1, 3)
+    taps = [planes[:, i % 2, :, i // 2 : i // 2 + h, j : j + w] for i in range(4) for j in range(2)]
+    return jnp.concatenate(taps, axis=1)
+
+
 @jax.custom_jvp
 def _sum_of_squares(patches: Float[Array, "B P N"], kernel: Float[Array, "B P O"], y: Array) -> Array:
     """For `y = patches.mT @ kernel`. The kernel's gradient then needs no backward pass over y."""
-    return (kernel * _statistic(patches, y)).sum(1)
+    return (kernel * _in_float32(patches, y)).sum(1)
 
 
 @_sum_of_squares.defjvp
 def _sum_of_squares_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
     patches, kernel, y = primals
-    correlation = _statistic(patches, y)
-    change = tangents[1] * correlation + kernel * _statistic(tangents[0], y)
+    correlation = _in_float32(patches, y)
+    change = tangents[1] * correlation + kernel * _in_float32(tangents[0], y)
     return (kernel * correlation).sum(1), 2 * change.sum(1)
 
 
@@ -115,7 +118,7 @@ def _window_max(windows: Float[Array, "B H 2 W 2 O"]) -> Float[Array, "B H W O"]
 
 def _window_max_forward(windows: Array) -> tuple[Array, Int[Array, "B H W O"]]:
     a, b, c, d = (windows[:, :, i, :, j] for i in (0, 1) for j in (0, 1))
-    best = jnp.maximum(jnp.maximum(a, b), jnp.maximum(c, d))
+    best = apart(jnp.maximum(jnp.maximum(a, b), jnp.maximum(c, d)))  # Or each reader would take it again.
     winner = jnp.where(a == best, 0, jnp.where(b == best, 1, jnp.where(c == best, 2, 3)))
     return best, winner.astype(jnp.int8)
 
@@ -152,12 +155,15 @@ def _kernel_gradient(
     _, height, width, inputs = x.shape
     outputs = gradient.shape[-1]
 
-    def add_row(total: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
-        tall = jnp.pad(row[0], ((1, 1), (0, 0), (0, 0)))
-        wide = jnp.pad(row[1], ((0, 0), (1, 1), (0, 0)))
+    def shifted(x: Array, gradient: Array) -> tuple[Array, Array]:
+        tall, wide = jnp.pad(x, ((1, 1), (0, 0), (0, 0))), jnp.pad(gradient, ((0, 0), (1, 1), (0, 0)))
         left = jnp.concatenate([tall[i : i + height] for i in (0, 1, 2)], axis=-1)
-        right = jnp.concatenate([wide[:, j : j + width] for j in (2, 1, 0)], axis=-1)
-        return total + left.reshape(-1, 3 * inputs).T @ right.reshape(-1, 3 * outputs), None
+        return left, jnp.concatenate([wide[:, j : j + width] for j in (2, 1, 0)], axis=-1)
 
-    total, _ = jax.lax.scan(add_row, jnp.zeros((3 * inputs, 3 * outputs), x.dtype), (x, gradient))
+    def add_row(total: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
+        left, right = (side.reshape(height * width, -1) for side in alone(shifted, *row))
+        return total + jnp.tensordot(right, left, (0, 0), preferred_element_type=total.dtype).T, None
+
+    zeros = jnp.zeros((3 * inputs, 3 * outputs), x.dtype)
+    total, _ = jax.lax.scan(add_row, zeros, (as_operand(x), as_operand(gradient)))
     return total.reshape(3, inputs, 3, outputs).swapaxes(1, 2)

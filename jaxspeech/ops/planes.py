@@ -88,7 +88,12 @@ def over_frequency_in_training(x: Array, taps: Array, stride: int) -> Array:
 def banded_product(x: Float[Array, "C F N"], taps: Float[Array, "K C"], stride: int) -> Float[Array, "C G N"]:
     """`over_frequency` as a matrix for each channel. The taps' gradient then needs no shifted copies."""
     diagonals = np.stack([np.eye(x.shape[1], k=i - len(taps) // 2, dtype=x.dtype) for i in range(len(taps))])
-    return (taps[:, :, None, None] * diagonals[:, None, ::stride]).sum(0) @ x
+    return per_channel((taps[:, :, None, None] * diagonals[:, None, ::stride]).sum(0), x)
+
+
+def per_channel(matrices: Float[Array, "C G F"], x: Float[Array, "C F N"]) -> Float[Array, "C G N"]:
+    """These products are bound by memory, and one is part of a norm, so they are always float32."""
+    return jnp.matmul(matrices, x, precision="highest")
 
 
 def _weighted_sum(parts: list[Array], taps: Float[Array, "K C"]) -> Array:

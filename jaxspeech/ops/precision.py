@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from jax.extend import core
 
 from jaxspeech.hparams import Group, hparam
+from jaxspeech.ops import rows_product
 
 T = TypeVar("T")
 Precision = Literal["float32", "bfloat16"]
@@ -69,6 +70,8 @@ def _narrowed(part: Any) -> Any:
 
 
 def _rewritten(equation: Any) -> list[Any]:
+    if equation.primitive.name == "pallas_call":  # A kernel takes its operands through `as_operand`.
+        return [equation]
     if equation.primitive not in _PRODUCTS:
         return [equation.replace(params={name: _narrowed(x) for name, x in equation.params.items()})]
     if equation.params["precision"] not in _UNSPECIFIED or equation.outvars[0].aval.dtype != jnp.float32:
@@ -85,4 +88,5 @@ def _rewritten(equation: Any) -> list[Any]:
         for wide, operand in zip(equation.invars, operands, strict=True)
     ]
     params = {**equation.params, "preferred_element_type": jnp.dtype(jnp.float32)}
-    return [*casts, equation.replace(invars=operands, params=params)]
+    primitive = rows_product.primitive if rows_product.stands_for(equation) else equation.primitive
+    return [*casts, equation.replace(primitive=primitive, invars=operands, params=params)]

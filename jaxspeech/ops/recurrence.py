@@ -13,7 +13,10 @@ import jax
 import jax.numpy as jnp
 
 from jaxspeech.ops import twins
+from jaxspeech.ops.fusion import alone
 from jaxspeech.ops.precision import as_operand
+
+_FEW_ROWS = 64
 
 Multiply = Callable[[str, jax.Array], jax.Array]
 """`multiply(name, x)` is `x @ kernels[name]`. A step calls it exactly once for each kernel."""
@@ -23,7 +26,7 @@ Step = Callable[[Multiply, Any, Any, Any], tuple[Any, Any]]
 
 
 def multiplier(kernels: Mapping[str, jax.Array]) -> Multiply:
-    return lambda name, x: _times(x, kernels[name])
+    return lambda name, x: x @ kernels[name]
 
 
 def plain_scan(
@@ -42,19 +45,22 @@ def scan(
     return (plain_scan if twins.is_plain() else _scan)(step, kernels, constants, state, xs)
 
 
-def _times(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    return x @ kernel
-
-
 @jax.custom_vjp
 def _product(x: jax.Array, kernel: jax.Array, transposed: jax.Array) -> jax.Array:
     """Gives x alone a gradient, from a kernel that was transposed outside the loop."""
-    return _times(x, kernel)
+    return twins.choose(x, kernel, transposed, tuned=_kernel_first, plain=lambda x, kernel, _: x @ kernel)
+
+
+def _kernel_first(x: jax.Array, kernel: jax.Array, transposed: jax.Array) -> jax.Array:
+    """A CPU repacks the second operand at every call, which for few rows costs much of the product."""
+    if len(x) > _FEW_ROWS:
+        return x @ kernel
+    return alone(jnp.transpose, alone(jnp.inner, transposed, x))
 
 
 _product.defvjp(
-    lambda x, kernel, transposed: (_times(x, kernel), transposed),
-    lambda transposed, gradient: (_times(gradient, transposed), None, None),
+    lambda x, kernel, transposed: (_product(x, kernel, transposed), (transposed, kernel)),
+    lambda kernels, gradient: (_product(gradient, *kernels), None, None),
 )
 
 

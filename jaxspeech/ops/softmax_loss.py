@@ -138,7 +138,7 @@ def _chunk(
 ) -> tuple[list[Array], list[Array]]:
     """Sums over tokens (the loss; table and bias gradients), and each token's own loss and gradient."""
     smoothing, axis = options.smoothing, options.axis
-    logits = x @ table.T + bias[None]
+    logits = jnp.inner(x, table) + bias[None]
     top = jax.lax.pmax(logits.max(-1), axis) if axis else logits.max(-1)
     exponentials = jnp.exp(logits - top[:, None])
     mass = exponentials.sum(-1)
@@ -155,7 +155,7 @@ def _chunk(
     is_target = jnp.arange(len(table))[None] == target[:, None]
     wanted = jnp.where(is_target, 1 - smoothing, 0) + smoothing / len(table)
     error = exponentials * (weight / mass)[:, None] - wanted * weight[:, None]
-    return [total, (x.T @ error).T, error.sum(0)], [nll, error @ table]
+    return [total, jnp.tensordot(x, error, (0, 0)).T, error.sum(0)], [nll, error @ table]
 
 
 def _backward(options: _Options, gradients: Any, cotangents: tuple[Array, Array]) -> tuple[Any, ...]:

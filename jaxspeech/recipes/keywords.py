@@ -219,6 +219,7 @@ SETS.add(
             "schedule": "exponential",
             "warmup_steps": 0,
             "clip_gradients": 15,
+            "precision": "float32",
             "train_steps": 10_000,
         },
     ),

@@ -8,11 +8,13 @@ import jax
 import jax.extend.core
 
 from jaxspeech import hardware
+from jaxspeech.batches import Batch
 from jaxspeech.ops import twins
 from jaxspeech.training.step import Trainer
 
 _KINDS = "all-gather|all-reduce|reduce-scatter|all-to-all|collective-permute"
 _COLLECTIVE = re.compile(rf"= (\(.*?\)|\S+) ({_KINDS})(-start|-done)?\(")
+_NOT_THE_MODEL = re.compile("rematted_computation|audio_features")
 _ARRAY = re.compile(r"\b(?:pred|[a-z]+(\d+))\[([\d,]*)\]")
 
 
@@ -43,15 +45,17 @@ def collectives(hlo: str) -> list[Collective]:
     return found
 
 
-def flops(trainer: Trainer) -> int:
-    """Of the products and convolutions in the gradient of a whole batch, less what `remat` repeats.
+def flops(trainer: Trainer, batch: Batch | None = None) -> int:
+    """Of the model's products and convolutions in the gradient of a batch, by default the task's largest.
+
+    Audio features and what `remat` repeats are not the model's work.
 
     XLA's own figure counts a loop's body once, which would leave out all scanned layers but one.
     """
     state, task = trainer.shapes(), trainer.task
     with twins.plain():
         traced = jax.make_jaxpr(task.gradients)(
-            state.variables, state.carry, task.batch_shapes(), key=jax.random.key(0)
+            state.variables, state.carry, batch or task.batch_shapes(), key=jax.random.key(0)
         )
     return _count(traced.jaxpr)
 
@@ -68,7 +72,7 @@ def _count(jaxpr: Any) -> int:
     total = 0
     for equation in jaxpr.eqns:
         kind, options = equation.primitive.name, equation.params
-        if "rematted_computation" in str(equation.source_info.name_stack):
+        if _NOT_THE_MODEL.search(str(equation.source_info.name_stack)):
             continue
         if kind == "dot_general":
             summed = (equation.invars[0].aval.shape[axis] for axis in options["dimension_numbers"][0][0])

@@ -35,9 +35,12 @@ def equations(jaxpr):
         yield from equations(inner)
 
 
-@pytest.mark.parametrize("model", tiny.RECIPES)
-def test_a_step_has_bfloat16_in_its_products_and_nowhere_else(model):
-    recipe = tiny.RECIPES[model]
+_BC_RESNET = tiny.Recipe("keywords", {"words": ["a", "b"], "tau": 1, "blocks": [1, 1, 1, 1]}, "bc_resnet")
+_PRODUCTS = {"dot_general", "conv_general_dilated", "rows_product"}
+
+
+@pytest.mark.parametrize("recipe", [*tiny.RECIPES.values(), _BC_RESNET], ids=lambda x: x.model or x.problem)
+def test_a_step_has_bfloat16_in_its_products_and_nowhere_else(recipe):
     config = configure(
         recipe.problem, recipe.model, hparams=recipe.hparams | {"precision": "bfloat16", "optimizer": "sgd"}
     )
@@ -45,10 +48,18 @@ def test_a_step_has_bfloat16_in_its_products_and_nowhere_else(model):
     narrow = set()
     for equation in equations(traced.jaxpr.jaxpr):
         name, types = equation.primitive.name, {x.aval.dtype.name for x in equation.invars}
-        if name in ("dot_general", "conv_general_dilated") and "float32" in types:
-            assert "features" in config.hparams.values(), "only audio has products that ask for float32"
+        if name in _PRODUCTS and "float32" in types:
+            assert config.model != "transformer_xl", "none of its products asks for float32"
             assert equation.params["precision"] == (jax.lax.Precision.HIGHEST,) * 2
         elif "bfloat16" in types and not any(jax.extend.core.jaxprs_in_params(equation.params)):
             narrow.add(name)
     assert "dot_general" in narrow
-    assert narrow <= {"dot_general", "conv_general_dilated", "convert_element_type", "transpose"}
+    moves = {"transpose", "reshape", "pad", "slice", "concatenate", "broadcast_in_dim"}
+    assert narrow <= {*_PRODUCTS, "convert_element_type", *moves}
+
+
+def test_a_kernels_gradient_is_that_of_the_rounded_operands():
+    x, kernel, upstream = (np.random.default_rng(0).random(s, np.float32) for s in ((7, 3), (3, 5), (7, 5)))
+    found = jax.jit(computed_in("bfloat16", jax.grad(lambda w: (jnp.matmul(x, w) * upstream).sum())))(kernel)
+    x, upstream = (each.astype(jnp.bfloat16).astype(np.float32) for each in (x, upstream))
+    np.testing.assert_allclose(found, x.T @ upstream, rtol=1e-6)

@@ -40,6 +40,8 @@ def choose(config, devices):
         ("seq2seq_base", ("cpu", "cpu", "avx512f"), "float32"),
         ("seq2seq_base", ("cpu", "cpu", "avx512_bf16"), "bfloat16"),
         ("keyword_cnn_base", ("cpu", "cpu", "avx512_bf16"), "float32"),
+        ("bc_resnet_base", ("tpu", "TPU v4", ""), "bfloat16"),
+        ("keyword_cnn_kaggle", ("tpu", "TPU v4", ""), "float32"),
         ("seq2seq_caffe2", ("tpu", "TPU v4", ""), "float32"),
         ("transformer_xl_original", ("tpu", "TPU v4", ""), "float32"),
     ],

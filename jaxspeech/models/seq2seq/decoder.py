@@ -128,7 +128,8 @@ def _step(
     weights = jnp.zeros((top.shape[0], source.real.shape[1]))
     if hparams.attention != "none":
         query = top if query_bias is None else multiply("query", top) + query_bias[None]
-        context, weights = _attend(hparams, source, query, score)
+        with jax.default_matmul_precision("float32"):  # These products have one row, and are bound by memory.
+            context, weights = _attend(hparams, source, query, score)
     return DecoderState(tuple(layers), context), (jnp.concatenate([top, context], -1), weights)
 
 

@@ -10,13 +10,13 @@ import jax.numpy as jnp
 
 from jaxspeech.ops import twins
 from jaxspeech.ops.dropout import dropout
+from jaxspeech.ops.fusion import alone
 
 if TYPE_CHECKING:
     from jaxtyping import Array, Bool, Float, Int
 
 
 HIDDEN = -1e30
-_barrier = jax.lax.optimization_barrier
 
 
 def relative_shift(scores: Float[Array, "B H T S"]) -> Float[Array, "B H T S"]:
@@ -84,10 +84,18 @@ def plain_attention(rate: float, x: Operands, visible: Array, key: Array | None)
 def head_major_attention(rate: float, x: Operands, visible: Array, key: Array | None) -> Array:
     """With the heads first, no array of scores is ever transposed, in either direction.
 
-    The barriers keep XLA's CPU backend from fusing a shift or a transpose into its neighbour,
-    which it would then compute an element at a time.
+    Shifts and transposes run `alone`. Fused into a neighbour, they are computed an element at a time.
     """
     return _forward(rate, x, visible, key)[0]
+
+
+def _inner(a: Float[Array, "... M K"], b: Float[Array, "... N K"]) -> Float[Array, "... M N"]:
+    return jnp.einsum("...mk,...nk->...mn", a, b)
+
+
+def _outer(narrow: Float[Array, "... K d"], scores: Float[Array, "... K S"]) -> Float[Array, "... S d"]:
+    """`scores.mT @ narrow`."""
+    return alone(jnp.matmul, narrow.mT, scores).mT
 
 
 def _forward(rate: float, x: Operands, visible: Array, key: Array | None) -> tuple[Array, Any]:
@@ -97,9 +105,9 @@ def _forward(rate: float, x: Operands, visible: Array, key: Array | None) -> tup
     content, position = content * scale, (position * scale).reshape(heads, -1, depth)
     # One more position makes each row of scores one longer, as `relative_shift` pads it to be.
     positions = jnp.pad(x.positions, ((0, 0), (0, 1), (0, 0)))
-    by_distance = (position @ positions.mT).reshape(heads, rows, -1)
-    shifted = _barrier(by_distance[..., queries - 1 : queries - 1 + queries * size])
-    scores = content @ keys.mT + shifted.reshape(heads, rows, queries, size)
+    by_distance = _inner(position, positions).reshape(heads, rows, -1)
+    shifted = by_distance[..., queries - 1 : queries - 1 + queries * size]
+    scores = _inner(content, keys) + shifted.reshape(heads, rows, queries, size)
     probabilities = jax.nn.softmax(jnp.where(visible[None], scores, HIDDEN))
     dropped = probabilities * dropout(jnp.ones((rows, heads, queries, size)), rate, key=key).swapaxes(0, 1)
     result = dropped @ values
@@ -114,18 +122,21 @@ def _forward(rate: float, x: Operands, visible: Array, key: Array | None) -> tup
 def _backward(rate: float, saved: Any, gradient: Array) -> tuple[Operands, None, None]:
     x, probabilities, dropped, result = saved
     (heads, rows, queries, depth), gradient = result.shape, gradient.swapaxes(0, 1)
-    scores = _barrier(
-        dropped * (gradient @ x.values.mT) - probabilities * (gradient * result).sum(-1, keepdims=True)
+    scores = alone(
+        lambda upstream, expected: dropped * upstream - probabilities * expected,
+        _inner(gradient, x.values),
+        (gradient * result).sum(-1, keepdims=True),
     )
-    unshifted = _barrier(jnp.pad(scores.reshape(heads, rows, -1), ((0, 0), (0, 0), (queries - 1, 1))))
-    unshifted = unshifted.reshape(heads, rows * queries, -1)
+    unshifted = alone(
+        lambda flat: jnp.pad(flat, ((0, 0), (0, 0), (queries - 1, 1))), scores.reshape(heads, rows, -1)
+    ).reshape(heads, rows * queries, -1)
     by_row = (
         scores @ x.keys * depth**-0.5,
         (unshifted @ x.positions).reshape(result.shape) * depth**-0.5,
-        (_barrier(x.content_query.mT) @ scores).mT,
-        (_barrier(gradient.mT) @ dropped).mT,
+        _outer(x.content_query, scores),
+        _outer(gradient, dropped),
     )
-    positions = (_barrier(x.position_query.mT) @ unshifted).mT[:, :-1]
+    positions = _outer(x.position_query, unshifted)[:, :-1]
     return Operands._make([*(part.swapaxes(0, 1) for part in by_row), positions]), None, None
 
 
