@@ -7,59 +7,54 @@ Example:
 import json
 import math
 import sys
-from typing import get_args
 
-import numpy as np
 from absl.flags import FlagValues
 
+from experiments.benchmarks import workload_flags
+from experiments.benchmarks.memory import peak_resident_mb
 from experiments.benchmarks.timing import median_ms
-from experiments.benchmarks.workloads import WORKLOADS
+from experiments.benchmarks.workloads import WARM_UP, WORKLOADS
 from jaxspeech.cli.program import Program
-from jaxspeech.devices import Devices
-from jaxspeech.errors import TrainingError, UserError, unknown_name
-from jaxspeech.ops.precision import Precision
+from jaxspeech.errors import TrainingError
 from jaxspeech.recipes.choosing import choose, remember
-from jaxspeech.recipes.configuring import configure
+from jaxspeech.training import inspection
 from jaxspeech.training.state import TrainState, parameter_count
 
-_WARM_UP = 3
-
 program = Program(__doc__)
-program.string("workload", None, f"One of {', '.join(WORKLOADS)}.", required=True)
-program.string("dtype", "float32", "The type of the products: float32 or bfloat16.")
+workload_flags.define(program)
 program.string("attention_kernel", None, "For Transformer-XL: auto, plain, blockwise or fused.")
-program.integer("steps", 20, "Steps to time, after three that are not.")
 
 
 def action(flags: FlagValues, paths: list[str]) -> None:
-    if flags.dtype not in get_args(Precision):
-        raise unknown_name("dtype", flags.dtype, get_args(Precision))
-    if flags.steps < 1:
-        raise UserError("--steps must be at least 1")
-    workload, rng, devices = WORKLOADS[flags.workload], np.random.default_rng(0), Devices()
-    hparams = {**workload.hparams, "steps_per_dispatch": 1, "precision": flags.dtype}
-    hparams |= {"attention_kernel": flags.attention_kernel} if flags.attention_kernel else {}
-    config = configure(workload.problem, None, workload.hparams_set, hparams)
-    choices = choose(config, workload.assets, devices)
-    trainer = remember(config, choices, devices).make_trainer(workload.assets, devices)
-    state = trainer.init()
-    batches = [workload.make_batch(rng) for _ in range(_WARM_UP + flags.steps)]
+    workload, steps = WORKLOADS[flags.workload], workload_flags.steps(flags)
+    kernel = {"attention_kernel": flags.attention_kernel} if flags.attention_kernel else {}
+    config = workload.config(flags.dtype, steps_per_dispatch=1, **kernel)
+    assets, devices = workload.data.assets(), workload_flags.devices(flags)
+    choices = choose(config, assets, devices)
+    trainer = remember(config, choices, devices).make_trainer(assets, devices)
+    state, batches = trainer.init(), workload.batches(WARM_UP + steps)
 
     def step() -> TrainState:
         nonlocal state
-        state, sums = trainer.step(state, [batches.pop()])
+        state, sums = trainer.step(state, [batches.pop(0)])
         if not math.isfinite(sums["loss"]):
             raise TrainingError("the loss is not finite")
         return state
 
-    ms = median_ms(step, flags.steps, _WARM_UP)
+    flops = inspection.flops(trainer, batches[0])
+    first_ms = median_ms(step, 1, warm_up=0)
+    ms = median_ms(step, steps, WARM_UP - 1)
+    on_device = (devices.first.memory_stats() or {}).get("peak_bytes_in_use")
     result = {
         "workload": flags.workload,
         "devices": str(devices),
         "dtype": choices.pop("precision"),
         **choices,
         "parameters": parameter_count(state.variables),
-        "ms": round(ms, 1),
+        "flops": flops,
+        "first_step_s": round(first_ms / 1000, 1),
+        "peak_mb": on_device >> 20 if on_device else peak_resident_mb(),
+        "ms": round(ms, 2),
     }
     print(json.dumps(result))
 
