@@ -1,3 +1,4 @@
+import dataclasses
 import gc
 import importlib.util
 import os
@@ -14,6 +15,8 @@ from jaxspeech.audio.sound import Sound
 from jaxspeech.cli.main import main
 from jaxspeech.devices import cache_compilations
 from jaxspeech.recipes import user_code
+from jaxspeech.recipes.catalogue import SETS
+from jaxspeech.recipes.config import default_hparams
 from tests import tiny
 
 # Compiling takes longer than running, here. Settings in the environment reach the tests' subprocesses too.
@@ -121,6 +124,22 @@ def own_code(tmp_path_factory, pytestconfig):
         (folder / name).write_text(code)
     user_code.load(str(folder))
     return folder
+
+
+@pytest.fixture
+def shrink(monkeypatch):
+    """Changes every set, and hides all devices but one, for code that must run as it is written."""
+
+    def shrink(values):
+        first = jax.devices()[:1]
+        for name in ("devices", "local_devices"):
+            monkeypatch.setattr(jax, name, lambda *arguments, **options: first)
+        for name, entry in SETS.items():
+            known = default_hparams(entry.problem, entry.model).values()
+            changed = {**entry.values, **{key: value for key, value in values.items() if key in known}}
+            monkeypatch.setitem(SETS._entries, name, dataclasses.replace(entry, values=changed))
+
+    return shrink
 
 
 @pytest.fixture

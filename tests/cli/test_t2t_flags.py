@@ -16,7 +16,7 @@ from jaxspeech import UserError
 from jaxspeech.api import watching
 from jaxspeech.training.checkpoints import Checkpoints
 from jaxspeech.training.run_folder import RunFolder
-from tests import tiny
+from tests import slow, tiny
 
 
 @pytest.fixture
@@ -45,7 +45,7 @@ def test_the_documented_model_and_problem_learn(own_code, cli, tmp_path, monkeyp
     assert "frames_search" in cli("train", "--registry_help", f"--t2t_usr_dir={own_code}").out
 
 
-@pytest.mark.parametrize("model", tiny.RECIPES)
+@pytest.mark.parametrize("model", slow.but("keyword_cnn"))
 def test_a_run_that_cannot_learn_stops_early_and_stays_stopped(model, cli, data_dirs, tmp_path):
     flags = [
         *tiny.RECIPES[model].flags,

@@ -16,7 +16,11 @@ from tests import processes
 
 @pytest.mark.parametrize(
     ("workload", "parameters"),
-    [("keyword_cnn", 115_358), ("transformer_xl", 18_532_000), ("seq2seq", 23_799_616)],
+    [
+        ("keyword_cnn", 115_358),
+        pytest.param("transformer_xl", 18_532_000, marks=pytest.mark.slow),
+        pytest.param("seq2seq", 23_799_616, marks=pytest.mark.slow),
+    ],
 )
 def test_the_step_benchmark_runs_the_full_workload(workload, parameters, pytestconfig):
     command = [sys.executable, "-m", "experiments.benchmarks.step", f"--workload={workload}", "--steps=1"]
@@ -35,13 +39,20 @@ def test_the_step_benchmark_runs_the_full_workload(workload, parameters, pytestc
 
 @pytest.mark.parametrize(
     ("name", "parameters"),
-    [("bc_resnet_3", 54_168), ("enwik8_base", 41_055_436), ("wt103_base", 151_119_838)],
+    [
+        ("transformer_xl", 18_532_000),
+        ("seq2seq", 23_799_616),
+        ("bc_resnet_3", 54_168),
+        ("enwik8_base", 41_055_436),
+        ("wt103_base", 151_119_838),
+    ],
 )
 def test_a_workload_has_its_published_size_and_its_tasks_batches(name, parameters):
     workload = WORKLOADS[name]
     task = workload.config("float32").make_task(workload.data.assets())
     assert parameter_count(jax.eval_shape(task.init, jax.random.key(0))) == parameters
-    assert jax.eval_shape(lambda batch: batch, workload.batches(1)[0]) == task.batch_shapes()
+    if name != "seq2seq":  # Its task's shapes are those of the longest sentences.
+        assert jax.eval_shape(lambda batch: batch, workload.batches(1)[0]) == task.batch_shapes()
 
 
 @pytest.fixture

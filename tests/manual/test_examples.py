@@ -1,6 +1,5 @@
 """Each page's commands and Python, run in order as a reader would, but small."""
 
-import dataclasses
 import io
 import pathlib
 import re
@@ -8,13 +7,10 @@ import runpy
 import shutil
 import sys
 
-import jax
 import pytest
 
 import jaxspeech
 from jaxspeech.cli import generate, sweep
-from jaxspeech.recipes.catalogue import SETS
-from jaxspeech.recipes.config import default_hparams
 from tests.manual import pages, workspace
 from tests.processes import ROOT
 
@@ -65,19 +61,13 @@ def files(tmp_path_factory):
 
 
 @pytest.fixture
-def folder(files, tmp_path, monkeypatch):
+def folder(files, tmp_path, monkeypatch, shrink):
     """The current folder of a reader who has the files, one device and tiny sets."""
     for path in files.iterdir():
         (tmp_path / path.name).symlink_to(path)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
-    first = jax.devices()[:1]
-    for name in ("devices", "local_devices"):
-        monkeypatch.setattr(jax, name, lambda *arguments, **options: first)
-    for name, entry in SETS.items():
-        known = default_hparams(entry.problem, entry.model).values()
-        values = {**entry.values, **{key: value for key, value in SMALL.items() if key in known}}
-        monkeypatch.setitem(SETS._entries, name, dataclasses.replace(entry, values=values))
+    shrink(SMALL)
     return tmp_path
 
 
