@@ -76,6 +76,30 @@ def test_detect_reads_files_and_a_pipe_alike_and_names_what_it_cannot_read(cli, 
     assert "middle of a sample" in done.err
 
 
+def test_a_word_keeps_its_label_however_it_is_saved(run, tmp_path):
+    for name, rate, subtype in [
+        ("a.wav", 8000, "ALAW"),
+        ("b, é c.WAV", 96_000, "PCM_24"),
+        ("d.aiff", 22_050, "FLOAT"),
+        ("e.mp3", 44_100, None),
+    ]:
+        sound = np.pad(files.at_speed(CLIPS[0], 16_000 / rate, 16_000) / 32768, (2 * rate, 3 * rate))
+        soundfile.write(tmp_path / name, sound[:, None] * [[0, 1]], rate, subtype)
+    assert [result.label for result in run.predict(tmp_path)] == ["yes"] * 4
+
+
+def test_recall_and_false_alarms_are_counted_on_a_stream(run, tmp_path):
+    """One clip is filed under another word, and the negatives say a keyword once in three seconds."""
+    for name, clip in zip(["yes/a", "left/b", "no/c"], CLIPS, strict=True):
+        (tmp_path / "test" / name).parent.mkdir(parents=True)
+        soundfile.write(tmp_path / "test" / f"{name}.wav", clip, 16_000)
+    (tmp_path / "_negatives_" / "test").mkdir(parents=True)
+    soundfile.write(tmp_path / "_negatives_" / "test" / "d.wav", np.pad(CLIPS[0], 16_000), 16_000)
+    scores = run.evaluate("test", data_dir=tmp_path)
+    assert (scores["stream_keywords"], scores["recall"]) == (3, pytest.approx(2 / 3))
+    assert scores["false_alarms_per_hour"] == pytest.approx(1200)
+
+
 def test_the_exported_detector_hears_the_same(run, detector, tmp_path):
     soundfile.write(tmp_path / "stream.wav", STREAM, 16_000)
     run.export("onnx", tmp_path / "served")

@@ -29,11 +29,12 @@ program.integer("clips", 105_829, "How many to load.")
 _LOAD = "import jaxspeech, sys; jaxspeech.speech_commands(sys.argv[1], all_classes=True, mfcc=True)[0]"
 
 
-def start(scratch: pathlib.Path) -> dict[str, float]:
+def start(scratch: pathlib.Path, code: str = _LOAD, *arguments: str) -> dict[str, float]:
     """The seconds of a new process up to its first example, and its peak memory less mapped files."""
-    began, peak = time.perf_counter(), 0
+    began, before, peak = time.perf_counter(), sum(os.times()[2:4]), 0
     environment = os.environ | {"JAXSPEECH_CACHE": str(scratch / "cache")}
-    with subprocess.Popen([sys.executable, "-c", _LOAD, scratch / "clips"], env=environment) as process:
+    command = [sys.executable, "-c", code, str(scratch / "data"), *arguments]
+    with subprocess.Popen(command, env=environment) as process:
         while process.poll() is None:
             if found := re.search(
                 r"RssAnon:\s*(\d+)", pathlib.Path(f"/proc/{process.pid}/status").read_text()
@@ -42,7 +43,8 @@ def start(scratch: pathlib.Path) -> dict[str, float]:
             time.sleep(0.02)
     if process.returncode:
         raise UserError("the loader failed")
-    return {"seconds": round(time.perf_counter() - began, 1), "heap_mb": peak >> 10}
+    seconds = {"seconds": time.perf_counter() - began, "cpu_seconds": sum(os.times()[2:4]) - before}
+    return {name: round(value, 1) for name, value in seconds.items()} | {"heap_mb": peak >> 10}
 
 
 def action(flags: FlagValues, paths: list[str]) -> None:
@@ -52,7 +54,7 @@ def action(flags: FlagValues, paths: list[str]) -> None:
     with tempfile.TemporaryDirectory() as name:
         scratch = pathlib.Path(name)
         for number, original in zip(range(flags.clips), itertools.cycle(originals)):
-            link = scratch / "clips" / original.parent.name / f"{number // 40:08x}_nohash_{number % 40}.wav"
+            link = scratch / "data" / original.parent.name / f"{number // 40:08x}_nohash_{number % 40}.wav"
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(original)
         print(json.dumps({"clips": flags.clips, "first": start(scratch), "second": start(scratch)}))

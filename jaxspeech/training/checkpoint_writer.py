@@ -1,7 +1,9 @@
 """Writing checkpoints in the background, and deleting old ones."""
 
 import contextlib
+import errno
 import logging
+import os
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -24,9 +26,10 @@ from jaxspeech.training.stopping import Score
 log = logging.getLogger(__name__)
 
 
-def _not_about_ocdbt(record: logging.LogRecord) -> bool:
-    """Orbax warns at every save that there is no OCDBT to merge, even when told to write none."""
-    return "Skipping merge of OCDBT" not in str(record.msg)
+def _is_news(record: logging.LogRecord) -> bool:
+    """Orbax warns at every save of OCDBT, which is off, and logs each failure that it also raises."""
+    is_failure = record.levelno >= logging.ERROR and "orbax" in record.pathname
+    return not (is_failure or "Skipping merge of OCDBT" in str(record.msg))
 
 
 class CheckpointWriter(Checkpoints):
@@ -44,7 +47,7 @@ class CheckpointWriter(Checkpoints):
         # With OCDBT, Orbax finds its own files by a glob, and loses them if the path has brackets.
         handlers.add("arrays", ocp.args.PyTreeSave, ocp.PyTreeCheckpointHandler(use_ocdbt=False, **options))
         handlers.add("record", ocp.args.JsonSave, ocp.JsonCheckpointHandler(**options))
-        logging.getLogger("absl").addFilter(_not_about_ocdbt)
+        logging.getLogger("absl").addFilter(_is_news)
         composite = ocp.CompositeCheckpointHandler(
             handler_registry=handlers, composite_options=ocp.CompositeOptions(**options)
         )
@@ -136,5 +139,6 @@ class CheckpointWriter(Checkpoints):
         try:
             yield
         except Exception as error:
-            cause = str(error).partition("\n")[0][:300]
+            is_full = os.strerror(errno.ENOSPC) in str(error)
+            cause = "the disk is full" if is_full else str(error).partition("\n")[0][:300]
             raise TrainingError(f"cannot save a checkpoint in {self.folder}: {cause}") from error

@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxspeech import storage
 from jaxspeech.batches import Assets
-from jaxspeech.errors import UserError
+from jaxspeech.errors import TrainingError, UserError
 from jaxspeech.storage import PathLike
 
 FORMAT = 1
@@ -123,6 +123,9 @@ class RunFolder:
         with self.writing():
             if self.holds_run():
                 raise UserError(f"another process has just started a run in {self.path}")
-            self._unfinished.write_bytes(b"")
-            yield
+            try:
+                self._unfinished.write_bytes(b"")
+                yield
+            except OSError as error:
+                raise TrainingError(f"cannot write to {self.path}: {error}") from error
             self._unfinished.unlink()

@@ -5,6 +5,7 @@ import pathlib
 import re
 import shlex
 import shutil
+import sys
 import threading
 
 import numpy as np
@@ -136,6 +137,12 @@ def test_evaluation_follows_a_trainer_and_chooses_its_best(flags, cli, tmp_path,
 def test_mistakes_come_before_training(flag, message, flags, cli, tmp_path):
     done = cli("train", *flags, *flag.split())
     assert (done.status, message in done.err, (tmp_path / "run").exists()) == (2, True, False), done.err
+
+
+def test_an_export_that_would_fail_is_refused_before_training(flags, cli, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorflow", None)
+    done = cli("train", *flags, "--export_saved_model")
+    assert (done.status, "needs tensorflow" in done.err, (tmp_path / "run").exists()) == (2, True, False)
 
 
 def test_a_folder_that_fails_to_import_is_named_with_its_line(cli, tmp_path):

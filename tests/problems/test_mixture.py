@@ -1,4 +1,5 @@
 import shutil
+from unittest import mock
 
 import jax
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 import jaxspeech
 from jaxspeech import UserError
 from jaxspeech.batches import take_rows
+from jaxspeech.problems.translate import problem as translate
 from jaxspeech.recipes.configuring import configure
 from jaxspeech.text import sentences
 from tests import tiny
@@ -43,6 +45,13 @@ def test_rows_are_dealt_in_turn_with_one_vocabulary_and_each_suffix_has_its_side
     for name, array in take_rows(problem.train_batches(0)[3], [2, 3, 4, 7]).items():
         np.testing.assert_array_equal(array[:3], batch[name][2:5])
         assert not array[3].any()
+
+
+def test_members_learn_no_vocabularies_of_their_own(numbers, monkeypatch):
+    asked = mock.Mock(wraps=translate.learn)
+    monkeypatch.setattr(translate, "learn", asked)
+    mixture(BOTH, numbers).train_batches(0)
+    assert [call.args[2] for call in asked.call_args_list] == ["shared"]
 
 
 def test_uniform_takes_turns_and_adaptive_follows_the_losses(numbers):

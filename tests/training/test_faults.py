@@ -102,6 +102,11 @@ def test_a_full_disk_stops_the_run_and_it_resumes_once_there_is_room(train, trai
     assert tiny.losses(train(MODEL, folder)) == tiny.losses(trained(MODEL))
 
 
+def test_a_vanished_folder_stops_the_run(train, folder):
+    with pytest.raises(TrainingError, match="cannot write"):
+        train(MODEL, folder, train_steps=12, on_metrics=lambda row: shutil.rmtree(folder))
+
+
 def test_lines_of_metrics_that_an_editor_broke_are_passed_over(trained, folder):
     path = folder / "metrics.jsonl"
     path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n") + b'3\n{"a": 1}\n\xff\n')

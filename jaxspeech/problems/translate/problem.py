@@ -25,7 +25,7 @@ from jaxspeech.problems.translate.vocabularies import Text, VocabularyHParams, l
 from jaxspeech.ragged import Ragged
 from jaxspeech.text import sentences
 from jaxspeech.text.reading import normalise
-from jaxspeech.text.sentences import MAX_TOKENS, UNK, Words
+from jaxspeech.text.sentences import MAX_TOKENS, UNK, Codec, Words
 
 if TYPE_CHECKING:
     import grain
@@ -81,18 +81,24 @@ class Translate(Problem):
             self._lines["valid"], self.protocol = self._lines["train"], "held_out_pairs"
             self._members |= {"train": np.flatnonzero(~held), "valid": np.flatnonzero(held)}
             log.info("there are no validation files, so %d training pairs are held out", held.sum())
+        self._given, self._ids = assets, functools.cache(self._encode)
+
+    @functools.cached_property
+    def codecs(self) -> tuple[Codec, Codec]:
+        """Learnt only when asked for, since the members of a mixture share another."""
+        own = self._hparams[VocabularyHParams]
         source, target = (
-            sentences.from_assets(assets)
-            if assets
-            else (
-                learn([self._text(side)], hparams[VocabularyHParams], parallel.SIDES[side]) for side in (0, 1)
-            )
+            sentences.from_assets(self._given)
+            if self._given
+            else (learn([self._text(side)], own, parallel.SIDES[side]) for side in (0, 1))
         )
-        self.codecs = source, target
-        self.assets = sentences.to_assets(*self.codecs)
-        self._ids = functools.cache(self._encode)
         sizes = ", ".join(f"{len(members):,} {split}" for split, members in self._members.items())
-        log.info("pairs: %s; vocabularies of %d and %d", sizes, *(len(codec.tokens) for codec in self.codecs))
+        log.info("pairs: %s; vocabularies of %d and %d", sizes, len(source.tokens), len(target.tokens))
+        return source, target
+
+    @functools.cached_property
+    def assets(self) -> Assets:  # type: ignore[override]
+        return sentences.to_assets(*self.codecs)
 
     def _training_lines(self) -> Lines:
         if "train" not in self._lines:
@@ -152,7 +158,7 @@ class Translate(Problem):
             plans = batching.bucket_plans(pairs, widths, rows, own)
         shapes = [plan.shape for plan in batching.deal(plans, np.random.default_rng(0))]
         padding = 1 - widths.sum() / sum(size * (source + target) for size, source, target in shapes)
-        unknown = [100 * np.mean(self._ids("train", side).values == UNK) for side in (0, 1)]
+        unknown = [_percent_unknown(self._ids("train", side).values) for side in (0, 1)]
         log.info(
             "an epoch has %d batches in %d shapes, each compiled once, and %.1f%% padding; "
             "%.1f%% of source and %.1f%% of target tokens are unknown",
@@ -194,3 +200,8 @@ class Translate(Problem):
     def examples(self, split: Split) -> Iterator[Example]:
         pairs = zip(*self.references(split), strict=True) if split in self._members else ()
         return (Example(f"pair {number}", *pair) for number, pair in enumerate(pairs, 1))
+
+
+def _percent_unknown(ids: np.ndarray) -> float:
+    blocks = np.array_split(ids, len(ids) // 2**20 + 1)
+    return 100 * sum(int(np.count_nonzero(block == UNK)) for block in blocks) / len(ids)
