@@ -145,10 +145,11 @@ def _check(name: str, function: Function, call: Callable[..., Mapping[str, Any]]
     """Compares what was written with the run's own ops, and describes it."""
     inputs = function.example(np.random.default_rng(0), 3)
     expected, found = jax.device_get(jax.jit(function.call)(**inputs)), call(**inputs)
-    error = max(
+    errors = [
         np.abs(np.asarray(found[key]) - x).max(initial=0) / (1 + np.abs(x).max(initial=0))
         for key, x in expected.items()
-    )
+    ]
+    error = np.max(errors)  # Python's `max` would pass over a NaN.
     if not error <= function.tolerance:
         raise UserError(f"the exported {name} differs from the run by {error:.2g}, so nothing was written")
     log.info("%s agrees with the run to %.1g", name, error)

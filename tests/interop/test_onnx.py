@@ -62,6 +62,12 @@ def test_what_cannot_be_converted_or_disagrees_is_refused_and_not_written(tmp_pa
     assert not list(tmp_path.iterdir())
 
 
+def test_nan_in_any_output_is_refused(tmp_path):
+    own = function(None)._replace(call=lambda x, i: {"y": x, "z": jnp.log(x)})
+    with pytest.raises(UserError, match="differs from the run by nan"):
+        export.write(Serving({"f": own}, {}, {}), "onnx", export.epath.Path(tmp_path), {})
+
+
 def test_a_file_gets_its_labels_beside_it_and_other_files_are_left_alone(tmp_path):
     folder, serving = (
         export.epath.Path(tmp_path),
