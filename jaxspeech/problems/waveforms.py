@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import heapq
+import logging
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -28,6 +29,8 @@ from jaxspeech.text.reading import normalise
 
 if TYPE_CHECKING:
     import grain
+
+log = logging.getLogger(__name__)
 
 
 class Place(NamedTuple):
@@ -71,13 +74,14 @@ class Waveforms(Problem):
     def __init__(self, hparams: HParams, data_dir: epath.Path, assets: Assets | None = None) -> None:
         self._hparams, own = hparams, hparams[WaveformHParams]
         corpus = layouts.load(data_dir, own.sample_rate, labelled=bool(own.words))
-        folders = [normalise(word) for word in own.words] or sorted(
-            {r.word for r in corpus.recordings} - {NOISE}
-        )
+        present = {recording.word for recording in corpus.recordings}
+        folders = [normalise(word) for word in own.words] or sorted(present - {NOISE})
         labels = {word: index if own.words else 0 for index, word in enumerate(folders)}
         self.selection = Selection(corpus, labels, hparams[SelectionHParams], own.sample_rate)
         if not self.selection.order:
             raise MissingDataError(f"{data_dir} has no clips of {abridged(folders, 10)}")
+        if missing := [repr(word) for word in folders if word not in present]:
+            log.warning("%s has no clips of %s", data_dir, abridged(missing, 10))
         self._alone = len(self.selection.order) == 1 and bool(self.selection.members["train"])
         self.fingerprint = self.selection.fingerprint
         self.protocol = "last_tenth" if self._alone else self.selection.method

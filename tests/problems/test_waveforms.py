@@ -6,7 +6,7 @@ import soundfile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jaxspeech import UserError
+from jaxspeech import UserError, console
 from jaxspeech.audio import mu_law
 from jaxspeech.problems.recordings import dropping
 from jaxspeech.recipes.configuring import configure
@@ -39,6 +39,12 @@ def test_evaluation_has_each_clip_whole_and_inputs_lag_by_one(sounds):
     )
     assert set(inputs[starts]) == {128}
     assert (inputs == np.roll(targets, 1, 1))[(weight > 0) & ~starts].all()
+
+
+def test_a_word_that_has_no_folder_is_named(clips, capsys):
+    console.show_logs()
+    configure("waveforms", hparams="words=[rise,fell]").make_problem(clips)
+    assert "has no clips of 'fell'" in capsys.readouterr().err
 
 
 def test_a_training_row_goes_through_every_clip_in_an_epoch(sounds):
