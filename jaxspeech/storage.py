@@ -117,7 +117,7 @@ def stamps(paths: Iterable[PathLike]) -> list[tuple[str, int, int]]:
                 local = os.stat(path)
                 found.append((str(path), local.st_size, max(local.st_mtime_ns, local.st_ctime_ns)))
         except OSError as error:
-            raise UserError(f"cannot read {path}: {error.strerror}") from None
+            raise UserError(f"cannot read {path}: {error.strerror or error}") from None
     return found
 
 

@@ -4,6 +4,7 @@ import numpy as np
 from etils import epath
 
 from jaxspeech.audio import noise
+from jaxspeech.audio.sound import Sound
 
 RATE = 16_000
 CONTOURS = {
@@ -38,14 +39,10 @@ def say(word: str, speaker: int, take: int) -> np.ndarray:
 
 def write_keywords(folder: epath.Path, speakers: int, takes: int = 1) -> None:
     """Writes `<word>/<speaker>_nohash_<take>.wav`. Files that exist are left as they are."""
-    import soundfile
-
     for word in CONTOURS:
         (folder / word).mkdir(parents=True, exist_ok=True)
         for speaker in range(speakers):
             for take in range(takes):
                 path = folder / word / f"voice{speaker:03d}_nohash_{take}.wav"
                 if not path.exists():
-                    partial = folder / word / ".partial"
-                    soundfile.write(partial, say(word, speaker, take), RATE, format="WAV")
-                    partial.replace(path)
+                    Sound(say(word, speaker, take), RATE).save(path)

@@ -8,7 +8,7 @@ from jaxspeech.errors import UserError
 from jaxspeech.hparams import HParams
 from jaxspeech.interop import tf_checkpoint
 from jaxspeech.interop.importer import Importer, Take
-from jaxspeech.problems.keywords.problem import KeywordHParams
+from jaxspeech.problems.keywords.hparams import KeywordHParams
 
 _BLOCKS = 4
 _MOMENTS = {"mean": "moving_mean", "variance": "moving_variance"}

@@ -15,7 +15,7 @@ from jaxspeech.interop import minidb, tf_checkpoint
 from jaxspeech.interop.importer import Importer, Take, below
 from jaxspeech.problems.translate import parallel
 from jaxspeech.problems.translate.parallel import ParallelHParams
-from jaxspeech.problems.translate.problem import VocabularyHParams
+from jaxspeech.problems.translate.vocabularies import VocabularyHParams
 from jaxspeech.text import sentences
 from jaxspeech.text.sentences import CONTROLS, Words
 

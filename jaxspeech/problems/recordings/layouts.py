@@ -34,10 +34,6 @@ _LISTS: dict[Split, str] = {"valid": "validation_list.txt", "test": "testing_lis
 _ROOTS = ("train/audio", "audio", "SpeechCommands", "SpeechCommands/speech_commands_v0.02")
 
 
-def has_arrays(data_dir: epath.Path) -> bool:
-    return (data_dir / "wav-train.npy").exists()
-
-
 def load(data_dir: epath.Path, sample_rate: int, *, labelled: bool = True) -> Corpus:
     """Reads whichever layout `data_dir` has. Audio is decoded once, into the cache.
 
@@ -50,7 +46,7 @@ def load(data_dir: epath.Path, sample_rate: int, *, labelled: bool = True) -> Co
         return Corpus([Recording(data_dir.name, "", None)], _decode([str(data_dir)], sample_rate))
     if not data_dir.is_dir():
         raise MissingDataError(f"the data folder {data_dir} does not exist, or is not a folder")
-    if has_arrays(data_dir):
+    if (data_dir / "wav-train.npy").exists():
         return _load_arrays(data_dir, sample_rate)
     return _load_folders(data_dir, sample_rate, labelled)
 
