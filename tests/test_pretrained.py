@@ -16,6 +16,7 @@ from jaxspeech.audio import files
 from jaxspeech.recipes.configuring import configure
 from jaxspeech.recipes.keywords import EIGHT_WORDS
 from tests import tiny
+from tests.audio.test_files import forget_size, write_with_ffmpeg
 
 WORDS = ["yes", "left", "stop"]
 CLIPS = np.load(tiny.BUNDLED / "speech" / "clips.npz")["clips"][:3]
@@ -77,15 +78,32 @@ def test_detect_reads_files_and_a_pipe_alike_and_names_what_it_cannot_read(cli, 
 
 
 def test_a_word_keeps_its_label_however_it_is_saved(run, tmp_path):
-    for name, rate, subtype in [
-        ("a.wav", 8000, "ALAW"),
-        ("b, é c.WAV", 96_000, "PCM_24"),
-        ("d.aiff", 22_050, "FLOAT"),
-        ("e.mp3", 44_100, None),
+    for name, rate, subtype, channels in [
+        ("a.wav", 8000, "ALAW", [0, 1]),
+        ("b, é c.WAV", 96_000, "PCM_24", [0, 0, 0, 1, 0, 0]),
+        ("d.aiff", 22_050, "FLOAT", [1, 0]),
+        ("e.mp3", 44_100, None, [0, 1]),
+        ("f.flac", 32_000, None, [1]),
+        ("g.ogg", 11_025, None, [0, 1]),
+        ("h.caf", 48_000, None, [1, -1]),
+        ("piped.wav", 44_100, "FLOAT", [0, 1]),
     ]:
         sound = np.pad(files.at_speed(CLIPS[0], 16_000 / rate, 16_000) / 32768, (2 * rate, 3 * rate))
-        soundfile.write(tmp_path / name, sound[:, None] * [[0, 1]], rate, subtype)
-    assert [result.label for result in run.predict(tmp_path)] == ["yes"] * 4
+        soundfile.write(tmp_path / name, sound[:, None] * [channels], rate, subtype)
+    forget_size(tmp_path / "piped.wav", bytes(4))
+    for name, codec in [("i.m4a", "aac"), ("j.webm", "libopus"), ("k.opus", "libopus")]:
+        write_with_ffmpeg(tmp_path / name, codec, np.pad(CLIPS[0], (32_000, 48_000)))
+    labels = {result.fname: result.label for result in run.predict(tmp_path)}
+    assert labels == {str(path): "yes" for path in tmp_path.iterdir()}
+
+
+def test_integer_and_float_arrays_of_one_sound_score_alike(run):
+    clip = CLIPS[0]
+    first, *others = run.predict([clip, clip / 32768, np.float32(clip / 32768), clip.astype(np.int32) << 16])
+    for result in others:
+        assert result.probabilities == pytest.approx(first.probabilities, abs=1e-6)
+    with pytest.raises(jaxspeech.UserError, match="divide by 32768"):
+        run.predict(clip.astype(np.float32))
 
 
 def test_recall_and_false_alarms_are_counted_on_a_stream(run, tmp_path):

@@ -21,6 +21,22 @@ def likeness(samples):
     )
 
 
+def write_with_ffmpeg(path, codec, samples):
+    """Mono int16 at 16 kHz, saved as stereo at 48 kHz."""
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream(codec, rate=48_000)
+        frame = av.AudioFrame.from_ndarray(samples[None], format="s16", layout="mono")
+        frame.sample_rate = 16_000
+        container.mux(stream.encode(frame) + stream.encode(None))
+
+
+def forget_size(path, size=b"\xff\xff\xff\xff"):
+    """Gives a WAV file the header of one that was written to a pipe."""
+    raw = path.read_bytes()
+    at = raw.index(b"data") + 4
+    path.write_bytes(raw[:4] + size + raw[8:at] + size + raw[at + 4 :])
+
+
 @pytest.mark.parametrize(
     ("format", "subtype"),
     [
@@ -58,11 +74,7 @@ def test_other_rates_with_the_sound_in_one_channel(name, subtype, rate, tmp_path
 
 @pytest.mark.parametrize(("name", "codec"), [("a.m4a", "aac"), ("a.webm", "libopus")])
 def test_what_phones_and_browsers_save(name, codec, tmp_path):
-    with av.open(str(tmp_path / name), "w") as container:
-        stream = container.add_stream(codec, rate=48_000)
-        frame = av.AudioFrame.from_ndarray(SOUND[None], format="s16", layout="mono")
-        frame.sample_rate = 16_000
-        container.mux(stream.encode(frame) + stream.encode(None))
+    write_with_ffmpeg(tmp_path / name, codec, SOUND)
     assert likeness(files.read(tmp_path / name, 16_000)) > 0.95
 
 
@@ -77,10 +89,17 @@ def test_an_mp3_that_does_not_tell_its_length_is_read_to_its_end(tail, tmp_path)
 
 
 @pytest.mark.parametrize("size", [b"\0\0\0\0", b"\xff\xff\xff\xff"])
-def test_a_header_of_unknown_size(size, tmp_path):
-    soundfile.write(tmp_path / "a.wav", SOUND, 16_000)
-    raw = (tmp_path / "a.wav").read_bytes()
-    (tmp_path / "a.wav").write_bytes(raw[:4] + size + raw[8:40] + size + raw[44:])
+@pytest.mark.parametrize("subtype", ["PCM_16", "PCM_24", "FLOAT"])
+def test_a_header_of_unknown_size(size, subtype, tmp_path):
+    soundfile.write(tmp_path / "a.wav", SOUND / 32768 if subtype == "FLOAT" else SOUND, 16_000, subtype)
+    forget_size(tmp_path / "a.wav", size)
+    np.testing.assert_array_equal(files.read(tmp_path / "a.wav", 16_000), SOUND)
+
+
+def test_chunks_before_and_after_the_samples_are_not_heard(tmp_path):
+    raw, odd = files.to_wav(SOUND, 16_000), b"note\5\0\0\0hello\0"
+    body = raw[8:36] + odd + raw[36:] + odd
+    (tmp_path / "a.wav").write_bytes(b"RIFF" + len(body).to_bytes(4, "little") + body)
     np.testing.assert_array_equal(files.read(tmp_path / "a.wav", 16_000), SOUND)
 
 

@@ -107,6 +107,14 @@ def test_the_benchmarks_have_their_labels_and_the_official_mix(tmp_path):
     assert list(np.bincount(real_rows(every.eval_batches("test"), "label"))) == [2] * 35
 
 
+def test_own_folders_get_the_batches_that_the_benchmark_does(tmp_path):
+    write(tmp_path, spoken([*TEN_WORDS, "cat"], 3))
+    own = load(tmp_path, {"words": TEN_WORDS}).train_batches(0)[0]
+    benchmark = load(tmp_path, problem="speech_commands_12", hparams_set="keyword_cnn_base")
+    np.testing.assert_equal(dict(own), dict(benchmark.train_batches(0)[0]))
+    assert {10, 11} <= set(own["label"])
+
+
 def test_noise_is_disjoint_between_splits_and_every_offset_is_drawn():
     recording, rng = np.arange(100, dtype=np.int16), np.random.default_rng(0)
     seen = {}

@@ -1,5 +1,6 @@
 """What the trainer promises for every model."""
 
+import pathlib
 import shutil
 import signal
 
@@ -63,3 +64,21 @@ def test_a_moved_run_with_an_awkward_name_evaluates_as_in_training(model, traine
     assert (scores["step"], scores["split"], scores["examples"]) == (tiny.STEPS, "valid", last["examples"])
     assert scores["loss"] == pytest.approx(last["loss"], rel=1e-5)
     assert scores["protocol"].startswith(tiny.RECIPES[model].problem)
+
+
+@every_model
+def test_awkward_relative_folders_train_and_the_run_then_predicts_alone(
+    model, train, trained, data_dirs, cli, tmp_path, monkeypatch
+):
+    """The tiny recipes override their sets' sizes, so predicting must take those from the run."""
+    source, data = data_dirs[model], pathlib.Path("a [1]/é b")
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(source if source.is_dir() else source.parent, data)
+    run = train(model, "a [1]/é run", data_dir=data if source.is_dir() else data / source.name)
+    assert tiny.losses(run) == tiny.losses(trained(model))
+
+    given = shutil.copy(next(data.rglob("*.wav"), data / "val.de"), tmp_path)
+    shutil.move("a [1]/é run", "moved")
+    shutil.rmtree("a [1]")
+    moved, unmoved = (cli("predict", f"--run={path}", given) for path in ("moved", trained(model).path))
+    assert (moved.status, moved.out) == (0, unmoved.out)
