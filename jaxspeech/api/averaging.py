@@ -57,6 +57,7 @@ def average(
         f"variables.{name}": (total / len(given)).astype(first.arrays[name].dtype)
         for name, total in totals.items()
     }
+    arrays.setdefault("step", np.array(newest.step, np.int32))  # The shipped run holds only its weights.
     write_run(folder, newest.config, newest.assets, arrays)
     log.info("averaged %d checkpoints into %s", len(given), folder.path)
     return load(folder.path)

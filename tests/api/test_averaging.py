@@ -31,3 +31,7 @@ def test_what_cannot_be_averaged_is_refused(trained, tmp_path):
         with pytest.raises(UserError, match=message):
             jaxspeech.average(sources, tmp_path / "mean", **options)
     assert not (tmp_path / "mean").exists()
+
+
+def test_the_shipped_model_can_be_averaged_though_it_holds_only_weights(tmp_path):
+    assert jaxspeech.average(["pretrained"] * 2, tmp_path).step == jaxspeech.load("pretrained").step
