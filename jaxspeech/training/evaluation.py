@@ -64,7 +64,7 @@ class Evaluator:
                         part, self._split, self._max_batches, options
                     )
                 scores[name] = self._score(own, self._batches[name]) | decoded
-        return scores[""] if "" in scores else _combined(scores)
+        return scores[""] if "" in scores else combined(scores)
 
     def _score(self, variables: Variables, batches: Any) -> dict[str, Any]:
         carry = self._start(self._devices.padded(row_count(batches[0])))
@@ -83,11 +83,11 @@ class Evaluator:
         return outcome.carry, outcome.sums
 
 
-def _combined(scores: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
-    """Counts are added and figures averaged over the problems. Each one's own follow as `problem/name`."""
+def combined(scores: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    """Adds the counts and averages the figures that all problems have. Their own follow as `problem/name`."""
     overall = {}
     for name, value in next(iter(scores.values())).items():
-        if isinstance(value, int | float):
+        if isinstance(value, int | float) and all(name in own for own in scores.values()):
             total = sum(own[name] for own in scores.values())
             overall[name] = total if isinstance(value, int) else total / len(scores)
     return overall | {
