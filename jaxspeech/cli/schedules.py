@@ -59,8 +59,9 @@ SCHEDULES = {
     "continuous_decode_on_train_data": Schedule(decodes=True, watches=True, split="train"),
     "continuous_decode_from_file": Schedule(decodes=True, watches=True),
 }
-FOR_TRAINING = ("dbgprofile", "log_device_placement", "export_saved_model")
+FOR_TRAINING = ("warm_start_from", "tfdbg", "dbgprofile", "log_device_placement", "export_saved_model")
 _FOR_DECODING = ("decode_from_file", "decode_to_file", "decode_interactive")
+_FOR_WATCHING = ("eval_throttle_seconds", "eval_timeout_mins")
 
 
 def choose(flags: FlagValues) -> Schedule:
@@ -74,6 +75,11 @@ def choose(flags: FlagValues) -> Schedule:
     for name in unused + ("decode_hparams",) * (schedule.trains and not schedule.decodes):
         if flags[name].value:
             raise UserError(f"--{name} has no effect under --schedule={flags.schedule}")
+    for name in _FOR_WATCHING:
+        if flags[name].present and not schedule.watches:  # The original's trainers were given them too.
+            log.info("--%s has nothing to do: it is for schedules that wait for checkpoints", name)
+    if flags.decode_from_file and flags.decode_interactive:
+        raise UserError("give --decode_from_file or --decode_interactive, not both")
     if flags.schedule == "continuous_decode_from_file" and not flags.decode_from_file:
         raise UserError("this schedule needs --decode_from_file")
     if flags.export_saved_model:
@@ -117,10 +123,7 @@ class Job:
         if schedule.trains:
             self._train()
         if schedule.decodes:
-            return max(
-                (self._decode(Opened(self._folder.path, step, self._mesh)) for step in self._steps()),
-                default=0,
-            )
+            return max(map(self._decode, self._runs()), default=0)
         if not schedule.trains:
             self._evaluate()
         return 0
@@ -157,17 +160,21 @@ class Job:
         if flags.export_saved_model and hosts.is_chief():
             Run(flags.output_dir, mesh=self._mesh).export("saved_model", self._folder.path / "export")
 
-    def _steps(self, after: int = -1) -> Iterator[int | str]:
+    def _runs(self, after: int = -1) -> Iterator[Opened]:
+        """The run at its latest checkpoint, or in a continuous schedule at each after that step."""
+        flags, folder = self._flags, self._folder
         if not self._schedule.watches:
-            return iter(["latest"])
+            yield Opened(folder.path, "latest", self._mesh)
+            return
         if hosts.are_several():
             raise UserError("a continuous schedule runs on one host")
-        return new_steps(
-            self._folder,
-            after=after,
-            timeout=60 * self._flags.eval_timeout_mins,
-            throttle=self._flags.eval_throttle_seconds,
-        )
+        timeout = 60 * flags.eval_timeout_mins
+        for step in new_steps(folder, after=after, timeout=timeout, throttle=flags.eval_throttle_seconds):
+            try:
+                yield Opened(folder.path, step, self._mesh)
+            except UserError:
+                if step in Checkpoints(folder.checkpoints).steps():  # Or else the trainer has deleted it.
+                    raise
 
     def _config(self, run: Opened) -> Config:
         """The flags' configuration, which must be of that run."""
@@ -191,13 +198,7 @@ class Job:
     def _evaluate(self) -> None:
         folder, split, scores = self._folder, self._split, None
         done = [row["step"] for row in metrics.read(folder.evaluations) if row["split"] == split]
-        for step in self._steps(max(done, default=-1)):
-            try:
-                run = Opened(folder.path, step, self._mesh)
-            except UserError:
-                if isinstance(step, str) or step in Checkpoints(folder.checkpoints).steps():
-                    raise
-                continue  # The trainer has deleted it meanwhile.
+        for run in self._runs(max(done, default=-1)):
             scores = scores or run.evaluator(
                 split, self._flags.data_dir, self._changes(run), self._flags.eval_steps
             )

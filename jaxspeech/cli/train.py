@@ -37,7 +37,7 @@ def action(flags: FlagValues, paths: list[str]) -> int | None:
     if flags.generate_data:
         _fetch(flags)
     if flags.hparams_range:
-        for name in ("warm_start_from", "tfdbg", *schedules.FOR_TRAINING):
+        for name in schedules.FOR_TRAINING:
             if flags[name].value:
                 raise UserError(f"--{name} cannot go with --hparams_range")
         if schedule != schedules.SCHEDULES["train_and_evaluate"] or flags.schedule == "test":
@@ -56,6 +56,8 @@ def _fetch(flags: FlagValues) -> None:
     from jaxspeech.recipes.catalogue import members
 
     require(flags, "problem", "data_dir")
+    if flags.data_dir.startswith(storage.TFDS):
+        raise UserError("--generate_data cannot prepare a TFDS set; use `tfds build`, or give a folder")
     entries, root = members(flags.problem), storage.absolute(flags.data_dir)
     apart = len({entry.download for entry in entries.values()}) > 1
     for name, entry in entries.items():

@@ -134,9 +134,9 @@ class Classification(Task):
         return mining.empty() if self.hparams[NegativeHParams].mined_share else None
 
     def observe(self, feedback: Any, step: jax.Array, batch: Batch, sums: Sums) -> Any:
-        return feedback and mining.update(
-            feedback, sums, (step + 1) % self.hparams[NegativeHParams].mine_every == 0
-        )
+        if feedback is None or "cut" not in batch:  # A user's own problem has no negatives to mine.
+            return feedback
+        return mining.update(feedback, sums, (step + 1) % self.hparams[NegativeHParams].mine_every == 0)
 
     def _augmented_features(self, batch: Batch, key: jax.Array) -> Float[Array, "B T F C"]:
         hparams, (waveform_key, mask_key) = self.hparams[AugmentHParams], jax.random.split(key)

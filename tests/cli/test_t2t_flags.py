@@ -13,8 +13,11 @@ import pytest
 
 import jaxspeech
 from experiments import t2t_trainer
-from jaxspeech import UserError
+from jaxspeech import UserError, pretrained
 from jaxspeech.api import watching
+from jaxspeech.cli import schedules
+from jaxspeech.devices import Devices
+from jaxspeech.recipes.configuring import configure
 from jaxspeech.training.checkpoints import Checkpoints
 from jaxspeech.training.run_folder import RunFolder
 from tests import slow, tiny
@@ -46,6 +49,13 @@ def test_the_documented_model_and_problem_learn(own_code, cli, tmp_path, monkeyp
     assert "frames_search" in cli("train", "--registry_help", f"--t2t_usr_dir={own_code}").out
 
 
+def test_the_documented_problem_trains_under_its_own_default_set(own_code):
+    config = configure("tones", hparams="tau=0.25,blocks=[1,1,1,1],optimizer=sgd")
+    problem = config.make_problem(".")
+    trainer = config.make_trainer(problem.assets, Devices(tiny.one_device()))
+    trainer.dispatch.trace(trainer.shapes(), *trainer.place([problem.train_batches(0)[0]]))
+
+
 @pytest.mark.parametrize("model", slow.but("keyword_cnn"))
 def test_a_run_that_cannot_learn_stops_early_and_stays_stopped(model, cli, data_dirs, tmp_path):
     flags = [
@@ -71,6 +81,7 @@ def test_tensorflows_flags_and_saving_by_time(flags, cli, tmp_path):
     old = [
         "--sync",
         "--ps_replicas=2",
+        "--eval_throttle_seconds=600",
         "--dbgprofile",
         "--log_device_placement",
         "--eval_use_test_set",
@@ -83,7 +94,13 @@ def test_tensorflows_flags_and_saving_by_time(flags, cli, tmp_path):
     ]
     done = cli("train", *flags, *old, *timed, "--train_steps=4", "--eval_early_stopping_metric=accuracy")
     assert done.status == 0, done.err
-    for told in ("--sync has nothing to do", "--mesh", "on each device", "step 4 test"):
+    for told in (
+        "--sync has nothing to do",
+        "_seconds has nothing to do",
+        "--mesh",
+        "on each device",
+        "step 4 test",
+    ):
         assert told in done.err
     assert steps(tmp_path / "run") == [1, 2, 3, 4]
     assert list((tmp_path / "run" / "profile").rglob("*.xplane.pb"))
@@ -112,6 +129,13 @@ def test_evaluation_follows_a_trainer_and_chooses_its_best(flags, cli, tmp_path,
     assert len(tiny.losses(jaxspeech.load(run), "valid")) == 2
 
 
+@pytest.mark.parametrize("schedule", ["continuous_eval", "continuous_decode"])
+def test_a_checkpoint_that_the_trainer_has_just_deleted_is_passed_over(schedule, cli, monkeypatch, tmp_path):
+    shutil.copytree(pathlib.Path(pretrained.FOLDER), tmp_path / "run")
+    monkeypatch.setattr(schedules, "new_steps", lambda *arguments, **options: iter([1]))
+    assert cli("train", f"--output_dir={tmp_path}/run", f"--schedule={schedule}")[:2] == (0, "")
+
+
 @pytest.mark.parametrize(
     ("flag", "message"),
     [
@@ -121,6 +145,9 @@ def test_evaluation_follows_a_trainer_and_chooses_its_best(flags, cli, tmp_path,
         ("--schedule=train --eval_early_stopping_steps=5", "needs evaluations"),
         ("--eval_run_autoregressive", "run_autoregressive"),
         ("--decode_to_file=x", "no effect"),
+        ("--schedule=decode --decode_from_file=x --decode_interactive", "not both"),
+        ("--schedule=evaluate --warm_start_from=x", "no effect"),
+        ("--generate_data --data_dir=tfds:x", "cannot prepare a TFDS set"),
         ("--hparams_range=basci", "did you mean 'basic'"),
         ("--autotune_max_trials=3", "needs --hparams_range"),
         ("--eval_steps=2 --hparams=eval_steps=3", "given twice"),
