@@ -57,6 +57,20 @@ def test_noise_and_gain_stay_in_their_ranges():
     assert 4.8 < ratio.min() < 7 < 33 < ratio.max() < 35.2
 
 
+def test_a_room_adds_a_dying_echo_after_a_click_and_keeps_its_energy():
+    click = np.zeros((8, 8000), np.float32)
+    click[:, 1000] = 0.5
+    heard = augment.change_waveform(
+        click, click, AugmentHParams(reverb_prob=1), 16_000, key=jax.random.key(0)
+    )
+    parts = np.split(np.square(np.asarray(heard)), [1000, 1001, 3000], axis=1)
+    before, direct, early, late = (part.sum(1) for part in parts)
+    assert (before < 1e-6).all()
+    assert (early > 0.005).all()
+    assert (early > 5 * late).all()
+    np.testing.assert_allclose(direct + early + late, 0.25, rtol=0.2)
+
+
 def test_masks_hide_whole_stripes_up_to_their_width():
     x = np.random.default_rng(0).standard_normal((100, 30, 8, 1)).astype(np.float32)
     hidden = (

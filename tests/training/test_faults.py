@@ -11,6 +11,7 @@ import pytest
 
 import jaxspeech
 from jaxspeech import TrainingError, UserError
+from jaxspeech.recipes.configuring import configure
 from jaxspeech.training.checkpoints import Checkpoints
 from jaxspeech.training.run_folder import RunFolder
 from tests import tiny
@@ -45,6 +46,20 @@ def test_changed_data_is_refused_and_moved_data_is_not(train, folder, clips, tmp
     (moved / "rise" / "voice001_nohash_0.wav").unlink()
     with pytest.raises(UserError, match="other data"):
         train(MODEL, folder, data_dir=moved, train_steps=16)
+
+
+@pytest.mark.parametrize("model", [*tiny.RECIPES, "waveforms"])
+def test_a_data_folder_is_only_read(model, data_dirs, tmp_path):
+    """So it may be read-only. Permissions could not show that, since they do not bind root."""
+    recipe, data = (tiny.RECIPES | tiny.VARIANTS)[model], data_dirs[model]
+    folder = shutil.copytree(data if data.is_dir() else data.parent, tmp_path / "data")
+
+    def stamps():
+        return {path: path.stat().st_ctime_ns for path in (folder, *folder.rglob("*"))}
+
+    before, config = stamps(), configure(recipe.problem, recipe.model, hparams=recipe.hparams)
+    assert dict(config.make_problem(folder if data.is_dir() else folder / data.name).train_batches(0)[0])
+    assert stamps() == before
 
 
 def test_a_finished_run_is_left_as_it_is(folder, clips):
