@@ -8,14 +8,15 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from jaxspeech.errors import UserError
+from jaxspeech.errors import UserError, abridged
+from jaxspeech.hparams import spell
 
 _HEARTBEAT_SECONDS = 30
 
@@ -103,3 +104,18 @@ def together() -> Iterator[None]:
     for index, message in enumerate(gather(None)):
         if message is not None:
             raise UserError(f"on host {index}: {message}")
+
+
+def check_agreement(settings: Mapping[str, Any]) -> None:
+    """Refuses, on every host, settings that differ from the chief's."""
+    chief, *others = gather(settings)
+    for number, own in enumerate(others, 1):
+        if differing := [name for name in chief if own.get(name) != chief[name]]:
+            told = (
+                f"{name} is {spell(chief[name])} on host 0 and {spell(own.get(name))} on host {number}"
+                for name in differing
+            )
+            raise UserError(
+                f"the hosts disagree: {abridged(told, 3, '; ')}. "
+                "Start all with the same options, data and run folder"
+            )

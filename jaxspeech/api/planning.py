@@ -112,11 +112,8 @@ class Planner:
         for mesh, changes in self._candidates(config, failed):
             flags = " ".join([f"--mesh={mesh}", *(f"--hp_{name}={spell(x)}" for name, x in changes.items())])
             log.info("trying %s", flags)
-            if (
-                plan := self.compile(
-                    dataclasses.replace(config, hparams=config.hparams.replace(changes)), mesh
-                )
-            ).fits:
+            plan = self.compile(dataclasses.replace(config, hparams=config.hparams.replace(changes)), mesh)
+            if plan.fits:
                 return flags, plan
         return None
 

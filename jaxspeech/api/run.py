@@ -111,7 +111,10 @@ class Run:
         task = typing.cast(Classification, own.make_task(own.config.for_evaluation(changes)))
         detector = task.detector(task.for_problem(own.on_host(), 0), threshold)
         if threshold is None and not own.calibration:
-            log.info("the threshold is %g, as the run had no negatives to choose one on", task.threshold)
+            log.info(
+                "the threshold is %g, as the run has stored none; `train` chooses one on negatives",
+                task.threshold,
+            )
         elif threshold is None and (changes or own.calibration.get("step") != self.step):
             log.warning("the threshold %g was chosen for another checkpoint or other hparams", task.threshold)
         return detector

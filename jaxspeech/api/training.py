@@ -14,7 +14,7 @@ from jaxspeech.api.opened import Arrays, Opened
 from jaxspeech.api.run import Run, as_run, opened
 from jaxspeech.devices import Devices, MeshLike, cache_compilations
 from jaxspeech.errors import TrainingError, UserError, abridged
-from jaxspeech.hparams import Overrides, spell
+from jaxspeech.hparams import Overrides
 from jaxspeech.recipes.catalogue import first_member
 from jaxspeech.recipes.choosing import choose, remember
 from jaxspeech.recipes.config import Config
@@ -114,7 +114,7 @@ class Training:
             config = configure(problem, stored=stored, warm=warm.config if warm else None, **options)
             devices = Devices(mesh)
             sharding.check(devices.mesh, config.hparams.values())
-        _check_hosts_agree({**config.identity(), **config.for_every_host(), "mesh": str(devices)})
+        hosts.check_agreement({**config.identity(), **config.for_every_host(), "mesh": str(devices)})
         with hosts.together():
             if stored:
                 self._check_same_run(stored, config)
@@ -133,7 +133,7 @@ class Training:
             self.config = remember(config, choices, devices)
             self.trainer = self.config.make_trainer(data.assets, devices)
             self._feed = Feed(data, config.random_seed, self.trainer)
-        _check_hosts_agree({"data": data.fingerprint[:8], "a run in output_dir": bool(stored)})
+        hosts.check_agreement({"data": data.fingerprint[:8], "a run in output_dir": bool(stored)})
         self._warm_arrays = self._adopt(warm) if warm else None
         parameters = parameter_count(self.trainer.shapes().variables)
         log.info(
@@ -221,10 +221,8 @@ class Training:
                 raise TrainingError(f"NaN checking stopped training: {error}") from error
 
     def _evaluation(self, max_batches: int | None) -> Callable[..., dict[str, Any]] | None:
-        stopping, task = (
-            self.config.hparams[StoppingHParams],
-            self.config.for_evaluation().make_task(self._data.assets),
-        )
+        stopping = self.config.hparams[StoppingHParams]
+        task = self.config.for_evaluation().make_task(self._data.assets)
         evaluator = Evaluator(
             task,
             self._data,
@@ -260,7 +258,7 @@ class Training:
         for turn in (hosts.is_chief(), not hosts.is_chief()):  # The chief first puts damaged ones aside.
             with hosts.together():
                 arrays = checkpoints.read_newest() if turn else arrays
-        _check_hosts_agree({"the newest checkpoint": arrays and int(arrays["step"])})
+        hosts.check_agreement({"the newest checkpoint": arrays and int(arrays["step"])})
         if arrays:
             log.info("resuming from step %d", arrays["step"])
             self._report_new_length()
@@ -312,17 +310,3 @@ def _inherited(warm: Opened, config: Config) -> Mapping[str, Any]:
             f"which is {warm.config.model} on {warm.config.problem}"
         )
     return task.inherited(warm.assets)
-
-
-def _check_hosts_agree(settings: Mapping[str, Any]) -> None:
-    chief, *others = hosts.gather(settings)
-    for number, own in enumerate(others, 1):
-        if differing := [name for name in chief if own.get(name) != chief[name]]:
-            told = (
-                f"{name} is {spell(chief[name])} on host 0 and {spell(own.get(name))} on host {number}"
-                for name in differing
-            )
-            raise UserError(
-                f"the hosts disagree: {abridged(told, 3, '; ')}. "
-                "Start all with the same options, data and run folder"
-            )

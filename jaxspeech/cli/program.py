@@ -85,9 +85,7 @@ class Program:
             else:
                 traceback.print_exc()
             status = 1
-        if (
-            status == 1 and _among_hosts()
-        ):  # A polite exit would wait for hosts that are waiting for this one.
+        if status == 1 and _among_hosts():  # A polite exit would wait for hosts that wait for this one.
             sys.stderr.flush()
             os._exit(status)
         return status

@@ -132,9 +132,7 @@ def start_devices(flags: FlagValues) -> Any:
     order = flags.gpu_order.replace(",", " ").split()
     if not all(number.isdecimal() for number in order):
         raise UserError(f"--gpu_order takes device numbers, as in '2 3', not {flags.gpu_order!r}")
-    count = (
-        None if flags.worker_gpu is None else flags.worker_gpu or 1
-    )  # 0 was the original's word for a CPU.
+    count = None if flags.worker_gpu is None else flags.worker_gpu or 1  # 0 meant a CPU in the original.
     return devices.parse_mesh(flags.mesh or "", devices.choose_devices(count, list(map(int, order))))
 
 

@@ -159,7 +159,7 @@ class Trace:
         self.labels, self.scores = map(np.array, best_keyword(recent.swapaxes(1, 2), is_keyword))  # type: ignore[arg-type]
         self.scores[: timing.first - 1] = -1
         self.times = (np.arange(len(each)) + 1) * timing.hop / timing.rate
-        self.seconds, self._timing = len(samples) / timing.rate, timing
+        self._timing = timing
 
     def events(self, thresholds: Float[np.ndarray, "N"]) -> Bool[np.ndarray, "N hops"]:
         """Where it fires, at each threshold."""

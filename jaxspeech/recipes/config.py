@@ -71,17 +71,13 @@ class Config:
         try:
             hparams = default_hparams(stored["problem"], stored["model"]).replace(stored["hparams"])
             return cls(**{**stored, "hparams": hparams})
-        except (KeyError, TypeError, AttributeError) as error:
-            raise UserError(f"the run's config.json is damaged, or from a newer jaxspeech: {error}") from None
-        except UserError as error:
-            if not stored.get("usr_dir"):
+        except (KeyError, TypeError, AttributeError, UserError) as error:
+            if isinstance(error, UserError) and stored.get("usr_dir"):
+                # Opening a run must never run code that the run itself names.
                 raise UserError(
-                    f"the run's config.json is damaged, or from a newer jaxspeech: {error}"
+                    f"{error}. The run was trained with --t2t_usr_dir={stored['usr_dir']}; give that again"
                 ) from None
-            # Opening a run must never run code that the run itself names.
-            raise UserError(
-                f"{error}. The run was trained with --t2t_usr_dir={stored['usr_dir']}; give that again"
-            ) from None
+            raise UserError(f"the run's config.json is damaged, or from a newer jaxspeech: {error}") from None
 
     def differences(self, other: Config) -> list[str]:
         """How `other` is another run than this, in words."""

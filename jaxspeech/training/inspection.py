@@ -63,9 +63,8 @@ def flops(trainer: Trainer, batch: Batch | None = None) -> int:
 def peak_rate(trainer: Trainer) -> float | None:
     """Tokens or clips a second, were known accelerators to do the model's `flops` at their peak."""
     peak = hardware.peak_flops(trainer.devices.first)
-    return peak and peak * trainer.devices.mesh.size * trainer.task.batch_shapes()["weight"].size / flops(
-        trainer
-    )
+    units = trainer.task.batch_shapes()["weight"].size
+    return peak and peak * trainer.devices.mesh.size * units / flops(trainer)
 
 
 def _count(jaxpr: Any) -> int:

@@ -106,7 +106,7 @@ class Trainer:
 
     def shapes(self) -> TrainState:
         """The state as a checkpoint holds it: without the rows that pad it for these devices."""
-        return dataclasses.replace(self._shapes)
+        return self._shapes
 
     def to_arrays(self, state: TrainState) -> dict[str, np.ndarray]:
         """Every host must ask at once."""
