@@ -149,7 +149,7 @@ def test_two_trainers_cannot_share_a_folder(train, folder):
     ],
 )
 def test_a_newer_or_damaged_config_is_refused_and_left_as_it_is(change, message, train, folder):
-    config = json.loads((folder / "config.json").read_text())
+    config = json.loads((folder / "config.json").read_text()) | {"usr_dir": None}  # Other tests load one.
     (folder / "config.json").write_text(json.dumps(config | change))
     before = tiny.contents(folder)
     for use in (jaxspeech.load, lambda folder: train(MODEL, folder, train_steps=12)):

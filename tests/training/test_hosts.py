@@ -75,7 +75,12 @@ def test_a_run_goes_from_two_hosts_to_one_and_back_through_a_signal_and_a_kill(t
 
 
 def test_hosts_with_different_hparams_stop_before_they_write(clips, tmp_path):
-    flags = ["--problem=keywords", f"--data_dir={clips}", f"--output_dir={tmp_path}/run"]
+    flags = [
+        "--problem=keywords",
+        "--model=keyword_cnn",
+        f"--data_dir={clips}",
+        f"--output_dir={tmp_path}/run",
+    ]
     for process in start_two("train", *flags, second=("--hparams=learning_rate=0.5",)):
         assert "learning_rate is 0.006 on host 0 and 0.5 on host 1" in finish(process, 2)
     assert not (tmp_path / "run").exists()
