@@ -17,8 +17,8 @@ from typing import Any
 from absl.flags import FlagValues
 
 import jaxspeech
+from experiments import seq2seq_flags
 from jaxspeech import storage
-from jaxspeech.cli import seq2seq_flags
 from jaxspeech.cli.program import Program
 from jaxspeech.cli.shared_flags import corpus_hparams
 from jaxspeech.devices import first_devices

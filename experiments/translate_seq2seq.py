@@ -13,8 +13,8 @@ import tempfile
 from absl.flags import FlagValues
 
 import jaxspeech
+from experiments import seq2seq_flags
 from jaxspeech.api.run import find_checkpoint
-from jaxspeech.cli import seq2seq_flags
 from jaxspeech.cli.predict import print_predictions
 from jaxspeech.cli.program import Program
 from jaxspeech.cli.shared_flags import corpus_hparams

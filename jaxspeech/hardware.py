@@ -28,8 +28,16 @@ _PEAKS = {
 
 
 def kind(device: Any) -> str:
-    """JAX's name for it, but CPUs with bfloat16 instructions are a kind of their own."""
-    return "cpu with bfloat16" if device.platform == "cpu" and has_bfloat16(device) else device.device_kind
+    """JAX's name for it, but CPUs that gain from bfloat16 are a kind of their own."""
+    is_fast_cpu = device.platform == "cpu" and gains_from_bfloat16(device)
+    return "cpu with fast bfloat16" if is_fast_cpu else device.device_kind
+
+
+def gains_from_bfloat16(device: Any) -> bool:
+    """Intel's AVX-512 multiplies bfloat16 more slowly than float32, so its CPUs need AMX."""
+    return has_bfloat16(device) and (
+        device.platform != "cpu" or bool(_cpu_flags() & {"AuthenticAMD", "amx_bf16"})
+    )
 
 
 def has_bfloat16(device: Any) -> bool:

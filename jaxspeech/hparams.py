@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import math
 import numbers
+import os
 import types
 import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -193,9 +194,9 @@ def _read_float(value: Any) -> float:
 
 
 def _read_str(value: Any) -> str:
-    if not isinstance(value, str):
+    if not isinstance(value, str | os.PathLike):
         raise TypeError
-    return value
+    return os.fspath(value)
 
 
 _SCALARS = {

@@ -1,7 +1,7 @@
 """A table of named things, with helpful errors."""
 
 from collections.abc import Iterator, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from jaxspeech.errors import UserError, unknown_name
 
@@ -24,6 +24,9 @@ class Registry(Mapping[str, T]):
         if name not in self._entries:
             raise unknown_name(self.kind, name, self._entries)
         return self._entries[name]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self._entries.get(name, default)
 
     def __contains__(self, name: object) -> bool:
         return name in self._entries

@@ -31,6 +31,7 @@ log = logging.getLogger("jaxspeech.benchmarks")
 PARTS = ("step", "eager", "compiled", "end_to_end", "inference")
 _TORCH_DEVICES = {"cpu": "cpu", "gpu": "cuda"}
 _ROOT = pathlib.Path(__file__).parents[2]
+_CACHES = ("JAX_COMPILATION_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
 _KEEP_FREED_MEMORY = {
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": "8000000000",
@@ -57,14 +58,14 @@ class Suite:
     def run(self, module: str, *arguments: str, job: Any = None) -> dict[str, Any]:
         """A benchmark's JSON, or its `error`. One with a `job` is PyTorch's."""
         command = [self._torch_python if job else sys.executable, "-m", f"experiments.benchmarks.{module}"]
-        empty_cache = {"JAX_COMPILATION_CACHE_DIR": str(self._scratch / "compiled")}
+        empty_caches = {name: str(self._scratch / name) for name in _CACHES}
         done = subprocess.run(
             [*command, *arguments],
             input=json.dumps(job),
             capture_output=True,
             text=True,
             cwd=_ROOT,
-            env=_KEEP_FREED_MEMORY | os.environ | empty_cache,
+            env=_KEEP_FREED_MEMORY | os.environ | empty_caches,
         )
         if not done.returncode:
             return json.loads(done.stdout.splitlines()[-1])

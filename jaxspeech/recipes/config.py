@@ -180,7 +180,7 @@ class Config:
             return asked
         if before := self.choices_on(devices).get("precision"):
             return before
-        gains = hardware.has_bfloat16(devices.first) and (
+        gains = hardware.gains_from_bfloat16(devices.first) and (
             devices.platform != "cpu"
             or parameter_count(jax.eval_shape(task.init, jax.random.key(0))) >= _WORTH_NARROWING
         )

@@ -108,13 +108,21 @@ _SHORT = _STREAMS | {
 }
 SETS.add("bc_resnet_base", SetEntry("A short recipe for clips and streams.", "bc_resnet", "keywords", _SHORT))
 
+_PRETRAINED = _STREAMS | {
+    "words": EIGHT_WORDS,
+    "train_steps": 30_000,
+    "learning_rate": 6e-3,
+    "weight_decay": 0.05,
+    "unknown_penalty": 0.75,
+    "smoothing": 4,
+}
 SETS.add(
     "bc_resnet_pretrained",
     SetEntry(
         "The recipe of the model that ships in the package.",
         "bc_resnet",
         "keywords",
-        _STREAMS | {"words": EIGHT_WORDS, "train_steps": 30_000, "learning_rate": 6e-3, "weight_decay": 0.05},
+        _PRETRAINED,
         fine_tuning="bc_resnet_own_words",
     ),
 )

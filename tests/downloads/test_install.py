@@ -2,6 +2,7 @@ import gzip
 import hashlib
 import http.server
 import io
+import pathlib
 import tarfile
 import threading
 import zipfile
@@ -131,3 +132,13 @@ def test_an_archive_is_kept_and_a_folder_in_use_is_refused(tmp_path):
     with pytest.raises(UserError, match="new or empty"):
         jaxspeech.download("wt2", tmp_path, archive=tmp_path / "a.zip")
     assert (tmp_path / "a.zip").read_bytes() == zipped()
+
+
+def test_a_place_that_cannot_become_the_folder_is_refused_before_fetching(server, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UserError, match="tensorflow-datasets"):
+        jaxspeech.download("wt2", "tfds:wiki", url=server.url)
+    monkeypatch.setattr(pathlib.Path, "is_mount", lambda _: True)
+    with pytest.raises(UserError, match="mount point"):
+        jaxspeech.download("wt2", "disk", url=server.url)
+    assert not list(tmp_path.iterdir())

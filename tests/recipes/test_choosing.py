@@ -37,9 +37,11 @@ def choose(config, devices):
         ("seq2seq_base", ("tpu", "TPU v4", ""), "bfloat16"),
         ("seq2seq_base", ("gpu", "NVIDIA H100", "9.0"), "bfloat16"),
         ("seq2seq_base", ("gpu", "Tesla T4", "7.5"), "float32"),
-        ("seq2seq_base", ("cpu", "cpu", "avx512f"), "float32"),
-        ("seq2seq_base", ("cpu", "cpu", "avx512_bf16"), "bfloat16"),
-        ("keyword_cnn_base", ("cpu", "cpu", "avx512_bf16"), "float32"),
+        ("seq2seq_base", ("cpu", "cpu", "AuthenticAMD avx2"), "float32"),
+        ("seq2seq_base", ("cpu", "cpu", "AuthenticAMD avx512_bf16"), "bfloat16"),
+        ("seq2seq_base", ("cpu", "cpu", "GenuineIntel avx512_bf16"), "float32"),
+        ("seq2seq_base", ("cpu", "cpu", "GenuineIntel amx_bf16"), "bfloat16"),
+        ("keyword_cnn_base", ("cpu", "cpu", "AuthenticAMD avx512_bf16"), "float32"),
         ("bc_resnet_base", ("tpu", "TPU v4", ""), "bfloat16"),
         ("keyword_cnn_kaggle", ("tpu", "TPU v4", ""), "float32"),
         ("seq2seq_caffe2", ("tpu", "TPU v4", ""), "float32"),
@@ -48,7 +50,7 @@ def choose(config, devices):
 )
 def test_the_default_precision(name, device, expected, monkeypatch):
     platform, kind, ability = device
-    monkeypatch.setattr(hardware, "_cpu_flags", lambda: {ability})
+    monkeypatch.setattr(hardware, "_cpu_flags", lambda: set(ability.split()))
     config = configure(SETS[name].problem, None, name)
     task = config.make_task(config.stand_in_assets())
     assert config.precision(task, pretend(platform, kind, compute_capability=ability)) == expected

@@ -56,3 +56,8 @@ def test_every_set_traces_its_step(name):
     state, sums = trainer.trace().out_info
     assert jax.tree.map(np.shape, state) == jax.tree.map(np.shape, trainer.shapes())
     assert sums["loss"].shape == ()
+
+
+def test_a_folder_among_the_hparams_may_be_a_path(tmp_path):
+    config = configure("keywords", hparams={"words": ["yes"], "negatives": [tmp_path]})
+    assert config.hparams.values()["negatives"] == (str(tmp_path),)
