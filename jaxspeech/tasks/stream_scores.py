@@ -51,7 +51,8 @@ class Streams:
 
     def scores(self, split: Split, threshold: float, most: int | None) -> dict[str, Any]:
         curve = self.curve(split, np.array([threshold]), most)
-        scores = {"threshold": threshold, "false_alarms_per_hour": float(curve.false_alarms_per_hour[0])}
+        scores: dict[str, Any] = {"threshold": threshold}
+        scores["false_alarms_per_hour"] = float(curve.false_alarms_per_hour[0])
         scores |= {"negative_minutes": round(curve.negative_minutes, 2), "stream_keywords": curve.keywords}
         if self._problem.negatives.are_stand_ins:
             scores["negatives"] = "synthesised stand-ins"

@@ -50,6 +50,7 @@ def write(folder):
     links = {
         "speech_commands": "clips",
         "kaggle": "clips",
+        "gathered": "clips",
         "english.txt": "multi30k/val.en",
         "tf_wt103/model": CHECKPOINT,
         "tf_wt103/data": "data",

@@ -100,7 +100,7 @@ class Mix:
 
     def _cut_off(self, position: int, rng: np.random.Generator) -> Row:
         keywords = self._sources.keywords
-        row = self._sources.spoken(keywords[rng.integers(len(keywords))], rng)
+        row = self._sources.spoken(keywords[int(rng.integers(len(keywords)))], rng)
         return row._replace(audio=negatives.cut_off(row.audio, rng), label=self._sources.unknown)
 
     def _negative(self, position: int, rng: np.random.Generator) -> Row:
