@@ -17,7 +17,7 @@ from typing import Any
 from absl.flags import FlagValues
 
 import jaxspeech
-from experiments import seq2seq_flags
+from experiments import _seq2seq_flags as seq2seq_flags
 from jaxspeech import storage
 from jaxspeech.cli.program import Program
 from jaxspeech.cli.shared_flags import corpus_hparams

@@ -13,7 +13,7 @@ import tempfile
 from absl.flags import FlagValues
 
 import jaxspeech
-from experiments import seq2seq_flags
+from experiments import _seq2seq_flags as seq2seq_flags
 from jaxspeech.api.run import find_checkpoint
 from jaxspeech.cli.predict import print_predictions
 from jaxspeech.cli.program import Program

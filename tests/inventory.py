@@ -28,9 +28,8 @@ DECODE_GROUPS = (
 
 def programs():
     """Each command and each original's script, by what starts it."""
-    scripts = [
-        f"experiments.{each.name}" for each in pkgutil.iter_modules(experiments.__path__) if not each.ispkg
-    ]
+    names = [each.name for each in pkgutil.iter_modules(experiments.__path__) if not each.ispkg]
+    scripts = [f"experiments.{name}" for name in names if not name.startswith("_")]
     return {f"jaxspeech {name}": command(name).program for name in COMMANDS} | {
         f"python -m {name}": importlib.import_module(name).program for name in scripts
     }
