@@ -54,6 +54,7 @@ def curves(runs: Any, metrics: Sequence[str] = ()) -> Figure:
         axes = figure.add_subplot(-(-len(shown) // columns), columns, place, xlabel="step")
         axes.set_title(metric.replace("_", " "), **_PLAIN)
         axes.grid(alpha=0.3)
+        axes.locator_params(axis="x", nbins=4)
         for number, (name, rows) in enumerate(histories.items()):
             for split, evaluated in dict.fromkeys((row["split"], is_evaluation(row)) for row in rows):
                 points = [

@@ -20,6 +20,8 @@ _SPEEDS = (0.85, 0.92, 1.0, 1.08, 1.16)
 """The negatives are played at each, which makes more voices of a few."""
 _MARGIN = 2
 _LEAST_THRESHOLD = 0.5
+_ENOUGH_ALARMS = 3
+"""Where fewer are expected, hearing none does not show with 95% confidence that the rate is kept."""
 
 
 class Curve(NamedTuple):
@@ -65,14 +67,16 @@ class Streams:
     def threshold(self, wanted_per_hour: float) -> float:
         """The least at which the validation negatives give half the wanted rate, as a margin for others.
 
-        Real speech scores higher than synthesised speech, so stand-ins only ever raise the default.
+        They can only raise the default if they are too short to show that rate, or are stand-ins, since
+        real speech scores higher than synthesised speech.
         """
         recordings = self._problem.negatives.recordings["valid"]
-        seconds = sum(map(len, recordings)) / self._rate
-        speeds = _SPEEDS if seconds * wanted_per_hour < 10 * 3600 else (1,)
+        expected = sum(map(len, recordings)) / self._rate / 3600 * wanted_per_hour
+        speeds = _SPEEDS if expected < 10 else (1,)
         played = [files.at_speed(x, speed, self._rate) for speed in speeds for x in recordings]
         alarms, hours = self._alarms(played, THRESHOLDS)
-        least = DEFAULT_THRESHOLD if self._problem.negatives.are_stand_ins else _LEAST_THRESHOLD
+        is_weak = self._problem.negatives.are_stand_ins or expected < _ENOUGH_ALARMS
+        least = DEFAULT_THRESHOLD if is_weak else _LEAST_THRESHOLD
         return max(choose_threshold(THRESHOLDS, alarms, hours * wanted_per_hour / _MARGIN), least)
 
     def _alarms(self, recordings: Sequence[np.ndarray], thresholds: np.ndarray) -> tuple[np.ndarray, float]:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import types
 
 import jax
 import numpy as np
@@ -13,6 +14,7 @@ from jaxspeech.audio import clips as clipping
 from jaxspeech.audio import synthesis
 from jaxspeech.problems.keywords import mining, negatives
 from jaxspeech.recipes.configuring import configure
+from jaxspeech.tasks.stream_scores import Streams
 from jaxspeech.training.state import flatten
 from tests import tiny
 
@@ -86,3 +88,11 @@ def test_a_mining_run_resumes_exactly_and_stores_a_threshold_that_holds(train, t
     assert scores["threshold"] == stored["threshold"] == resumed.detector().threshold
     assert (scores["false_alarms_per_hour"], scores["negative_minutes"]) == (0, 0.05)
     assert "Recall against false alarms" in jaxspeech.report(resumed, eval_steps=1).read_text()
+
+
+@pytest.mark.parametrize(("per_hour", "threshold"), [(4, 0.85), (20_000, 0.5)])
+def test_negatives_too_short_to_show_a_rate_do_not_lower_the_threshold(per_hour, threshold):
+    negatives = types.SimpleNamespace(recordings={"valid": [np.zeros(16_000, np.int16)]}, are_stand_ins=False)
+    quiet = types.SimpleNamespace(events=lambda thresholds: np.zeros((len(thresholds), 1), bool))
+    streams = Streams(lambda _: quiet, types.SimpleNamespace(negatives=negatives), [], 16_000)
+    assert streams.threshold(per_hour) == threshold
