@@ -36,18 +36,21 @@ def test_a_run_resumes_on_another_mesh(mesh, fully_sharded, model, train, traine
 
 
 @pytest.mark.parametrize("model", slow.but("transformer_xl"))
-def test_a_killed_run_ends_bit_identical_to_an_undisturbed_one(model, train, data_dirs, tmp_path, capsys):
-    """That each model resumes exactly is also in `test_every_command`."""
+def test_a_killed_run_ends_bit_identical_to_an_undisturbed_one(model, data_dirs, tmp_path):
+    """Each run is a process like the others: this one has eight devices, and may round differently."""
+
+    def start(name):
+        where = f"--data_dir={data_dirs[model]}", f"--output_dir={tmp_path / name}"
+        return processes.start("train", *tiny.RECIPES[model].flags, *where, "--train_steps=40")
+
     whole, killed = (Checkpoints(RunFolder(tmp_path / name).checkpoints) for name in ("whole", "killed"))
-    where = f"--data_dir={data_dirs[model]}", f"--output_dir={tmp_path / 'killed'}"
-    process = processes.start("train", *tiny.RECIPES[model].flags, *where, "--train_steps=40")
+    process = start("killed")
     processes.wait_until(killed.steps, process)
     process.kill()
     processes.finish(process, -signal.SIGKILL)
     assert killed.steps()[-1] < 40
-    train(model, tmp_path / "killed", train_steps=40)
-    assert "resuming from step" in capsys.readouterr().err
-    train(model, tmp_path / "whole", train_steps=40)
+    assert "resuming from step" in processes.finish(start("killed"))
+    processes.finish(start("whole"))
 
     jax.tree.map(np.testing.assert_array_equal, whole.read(40), killed.read(40))
     first, second = (jaxspeech.load(tmp_path / name) for name in ("whole", "killed"))
@@ -63,7 +66,7 @@ def test_a_moved_run_with_an_awkward_name_evaluates_as_in_training(model, traine
     last = trained(model).history()[-1]
     assert (scores["step"], scores["split"], scores["examples"]) == (tiny.STEPS, "valid", last["examples"])
     assert scores["loss"] == pytest.approx(last["loss"], rel=1e-5)
-    assert scores["protocol"].startswith(tiny.RECIPES[model].problem)
+    assert scores["protocol"].startswith((tiny.RECIPES | tiny.VARIANTS)[model].problem)
 
 
 @every_model
