@@ -66,8 +66,10 @@ def _decode_with_ffmpeg(file: IO[bytes]) -> Blocks:
 
     # Naming the containers keeps a playlist in disguise from opening other files or addresses.
     options = {"format_whitelist": "mov,matroska,aac,amr,asf,caf,flac,mp3,ogg,wav,w64,aiff,au"}
+    is_strict = int(av.__version__.partition(".")[0]) < 19  # About tags that are not UTF-8.
+    leniency: dict[str, Any] = {"metadata_errors": "ignore"} if is_strict else {}
     try:
-        with av.open(file, "r", options=options, metadata_errors="ignore") as container:
+        with av.open(file, "r", options=options, **leniency) as container:
             if not container.streams.audio:
                 raise UserError("it has no audio track")
             to_float = av.AudioResampler(format="flt")

@@ -41,8 +41,8 @@ def encode(clip: np.ndarray, bits: int) -> np.ndarray:
     """Codes from 0 to 2^bits - 1, of samples at any scale. A constant clip is all silence."""
     x, mu = clip.astype(np.float32), np.float32(2**bits - 1)
     lowest, span = x.min(), np.ptp(x)
-    x = 2 * (x - lowest) / span - 1 if span else np.zeros_like(x)
-    compressed = np.sign(x) * np.log1p(mu * np.abs(x)) / np.log1p(mu)
+    scaled = 2 * (x - lowest) / span - 1 if span else np.zeros_like(x)
+    compressed = np.sign(scaled) * np.log1p(mu * np.abs(scaled)) / np.log1p(mu)
     return np.floor((compressed + 1) / 2 * mu + 0.5).astype(np.int32)
 
 

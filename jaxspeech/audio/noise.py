@@ -27,7 +27,7 @@ def synthesise(rng: np.random.Generator, samples: int, sample_rate: int) -> np.n
 def _colour(rng: np.random.Generator, samples: int, sample_rate: int) -> np.ndarray:
     """A gain for each frequency: a slope from brown to blue, often with resonances."""
     octaves = np.log2(np.maximum(np.fft.rfftfreq(samples, 1 / sample_rate), 30) / 30)
-    decibels = rng.choice([0, -3, rng.uniform(-7, 3)]) * octaves
+    decibels: np.ndarray = rng.choice([0, -3, rng.uniform(-7, 3)]) * octaves
     if rng.random() < 0.6:
         knots = np.linspace(0, octaves[-1], rng.integers(4, 24))
         decibels = decibels + np.interp(octaves, knots, rng.normal(0, 6, len(knots)))

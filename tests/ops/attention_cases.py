@@ -4,8 +4,9 @@ import functools
 
 import jax
 import numpy as np
+import pytest
 
-from jaxspeech.ops.attention import Operands, relative_attention
+from jaxspeech.ops.attention import Operands, fused, relative_attention
 from jaxspeech.ops.attention.tiled import tiled_attention
 from jaxspeech.ops.attention.whole import plain_attention, visible_keys
 from jaxspeech.ops.precision import computed_in
@@ -52,6 +53,8 @@ def assert_equals_plain(sweep, case, precision="float32", jit=jax.jit):
 
 def lowered_for_cuda(case, precision):
     """The program's text. Newer JAX needs to be told which GPU."""
+    if not fused.HAS_GPU_KERNEL:
+        pytest.skip("this JAX has no Triton back end")
     gpu = jax.sharding.AbstractDevice("NVIDIA H100", None, "gpu")
     with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), (), abstract_device=gpu)):
         traced = jax.jit(with_kernel(case, "fused", precision)).trace(*shapes(case))

@@ -1,6 +1,7 @@
 """Small tiles. `tests/cloud/test_kernels.py` has the real ones, at the published sizes."""
 
 import functools
+import types
 
 import jax
 import jax.extend.core
@@ -8,9 +9,10 @@ import pytest
 
 from jaxspeech.devices import Devices, first_devices
 from jaxspeech.ops import twins
+from jaxspeech.ops.attention import fused
 from jaxspeech.ops.attention.blockwise import Blockwise
 from jaxspeech.ops.attention.fused import Gpu, Tpu
-from jaxspeech.ops.attention.trial import Case
+from jaxspeech.ops.attention.trial import Case, try_fused
 from tests.ops import attention_cases as cases
 
 RAGGED = Case(rows=4, heads=2, queries=7, memory=10, depth=5, same_length=True, rate=0.3)
@@ -47,3 +49,9 @@ def test_only_the_plain_twin_holds_all_the_scores_and_long_memories_avoid_it():
     assert max(largest("auto"), largest("fused")) < scores / 25
     with twins.plain():
         assert largest("fused") >= scores
+
+
+def test_a_gpu_without_triton_is_told_why_it_has_no_kernel(monkeypatch):
+    monkeypatch.setattr(fused, "HAS_GPU_KERNEL", False)
+    monkeypatch.setattr(jax, "device_put", lambda x, _: x)
+    assert "Triton" in try_fused(RAGGED, "float32", types.SimpleNamespace(platform="gpu")).fault

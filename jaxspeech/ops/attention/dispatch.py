@@ -56,7 +56,8 @@ def relative_attention(
     blockwise = functools.partial(tiled, Blockwise())
     if kernel == "blockwise":
         return blockwise(x, lengths, key)
-    from jaxspeech.ops.attention.fused import Gpu, Tpu  # Pallas is slow to import.
+    from jaxspeech.ops.attention.fused import HAS_GPU_KERNEL, Gpu, Tpu  # Pallas is slow to import.
 
-    tpu, gpu = functools.partial(tiled, Tpu()), functools.partial(tiled, Gpu())
+    tpu = functools.partial(tiled, Tpu())
+    gpu = functools.partial(tiled, Gpu()) if HAS_GPU_KERNEL else blockwise
     return jax.lax.platform_dependent(x, lengths, key, tpu=tpu, cuda=gpu, default=blockwise)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import abc
 import dataclasses
 import functools
+import importlib.util
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -16,7 +17,6 @@ import jax
 import jax.numpy as jnp
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
-from jax.experimental.pallas import triton as plgpu
 
 from jaxspeech.batches import round_up
 from jaxspeech.ops.attention.tiles import Head, Softmax, Tile, Tiling, Upstream, indices, product
@@ -26,6 +26,11 @@ if TYPE_CHECKING:
     from jaxtyping import Array, Float
 
 Ref = Any
+
+_TRITON = "jax.experimental.pallas.triton"
+HAS_GPU_KERNEL = importlib.util.find_spec(_TRITON) is not None
+"""JAX 0.12.2 has no Triton back end, which is why the extra `cuda` takes an earlier one."""
+plgpu: Any = HAS_GPU_KERNEL and importlib.import_module(_TRITON)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -187,7 +192,7 @@ class Gpu(Fused):
     moves no load ahead of them.
     """
 
-    compiler_params = plgpu.CompilerParams(num_warps=8, num_stages=1)
+    compiler_params = plgpu.CompilerParams(num_warps=8, num_stages=1) if HAS_GPU_KERNEL else None
 
     def sizes(self, queries: int, memory: int, depth: int) -> tuple[int, int]:
         return 64 if depth <= 64 < 2 * queries else 32, max(pl.next_power_of_2(depth), 16)

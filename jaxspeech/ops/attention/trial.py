@@ -43,8 +43,12 @@ class Verdict(NamedTuple):
 
 def try_fused(case: Case, precision: Precision, device: Any) -> Verdict:
     """Compares the results and every gradient, for random operands and valid lengths."""
+    from jaxspeech.ops.attention import fused  # Pallas is slow to import.
+
     inputs = jax.device_put(_inputs(case), device)
     expected, twin_ms = _run(case, case.twin, precision, inputs)
+    if device.platform == "gpu" and not fused.HAS_GPU_KERNEL:
+        return Verdict(twin_ms, fault=f"JAX {jax.__version__} has no Triton back end (the extra `cuda` has)")
     try:
         found, fused_ms = _run(case, "fused", precision, inputs)
     except Exception as error:  # Pallas and each compiler behind it have errors of their own.
