@@ -44,7 +44,7 @@ def download(
         raise UserError("give an address or an archive, not both")
     if storage.is_remote(data_dir):
         raise UserError(f"download into a local folder, and then copy it to {data_dir}")
-    if str(data_dir).startswith("tfds:"):
+    if str(data_dir).startswith(storage.TFDS):
         raise UserError(f"{data_dir} is prepared by tensorflow-datasets; download into a local folder")
     folder = pathlib.Path(storage.absolute(data_dir)).resolve()
     if folder.is_mount() and not (folder / _MARK).exists():

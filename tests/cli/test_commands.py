@@ -65,6 +65,7 @@ def test_predict_labels_what_it_can_and_names_the_rest(cli, trained, clips, tmp_
         ("--hparams=lerning_rate=1", "did you mean 'learning_rate'"),
         ("--hparams=words=[rise,fell]", "no clips of 'fell'.*did you mean 'fall'"),
         ("--hparams=mel_bands=4", "takes 40 bands"),
+        ("--model=keyword_cnn --hparams=mel_bands=4", "too small"),
         ("--problem=keyword", "did you mean 'keywords'"),
         ("--model=keyword_cn", "did you mean 'keyword_cnn'"),
         ("--train_step=1", "did you mean '--train_steps'"),
@@ -79,8 +80,10 @@ def test_predict_labels_what_it_can_and_names_the_rest(cli, trained, clips, tmp_
 def test_a_mistake_gives_status_2_before_anything_is_written(flag, message, cli, clips, tmp_path):
     (tmp_path / "empty").mkdir()
     (shutil.copytree(clips, tmp_path / "corrupt") / "rise" / "bad.wav").write_bytes(b"RIFFjunk")
-    flag = flag.format(empty=tmp_path / "empty", corrupt=tmp_path / "corrupt")
-    done = cli("train", "--problem=keywords", f"--data_dir={clips}", f"--output_dir={tmp_path / 'run'}", flag)
+    flags = [each.format(empty=tmp_path / "empty", corrupt=tmp_path / "corrupt") for each in flag.split()]
+    done = cli(
+        "train", "--problem=keywords", f"--data_dir={clips}", f"--output_dir={tmp_path / 'run'}", *flags
+    )
     assert done.status == 2
     assert re.search(message, done.err)
     assert not (tmp_path / "run").exists()
