@@ -4,41 +4,55 @@ It repeats cheap work, such as a pad, a hash or the index arithmetic of a reshap
 of a large loop that reads the result, and that loop then does not use the vector units.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
+from jax.experimental.layout import Layout, with_layout_constraint
+from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
 from jaxspeech.ops import twins
-
-
-def alone(function: Callable[..., Any], *arrays: Any) -> Any:
-    """`function(*arrays)` in a branch of its own, which XLA fuses and rewrites with nothing around it.
-
-    It is for the CPU's side of `twins.choose`. A barrier is dropped before fusion, but it lasts long
-    enough to keep the branch.
-    """
-    always = jax.lax.optimization_barrier(jnp.array(True))
-    return jax.lax.cond(always, function, lambda *x: jax.tree.map(jnp.zeros_like, function(*x)), *arrays)
+from jaxspeech.ops.per_device import DATA_AXIS, MODEL_AXIS, axis_size
 
 
 def apart(arrays: Any) -> Any:
-    """The identity. On a CPU nothing is fused across it, in either pass."""
-    return arrays if twins.is_plain() else jax.tree.map(_apart_p.bind, arrays)
+    """The identity. On a CPU nothing is fused or rewritten across it, in either pass. It copies nothing."""
+    if twins.is_plain():
+        return arrays
+    sharded = axis_size(DATA_AXIS) * axis_size(MODEL_AXIS) > 1
+    return jax.tree.map(functools.partial(_apart_p.bind, sharded=sharded), arrays)
 
 
-def _same(x: Any) -> Any:
+def alone(function: Callable[..., Any], *arrays: Any) -> Any:
+    """`function(*arrays)`, `apart` from all around it."""
+    return apart(function(*apart(arrays)))
+
+
+def _same(x: Any, **_: Any) -> Any:
     return x
 
 
-# As a primitive it costs nothing to trace. Tracing a branch for each use took a second of start-up.
+def _row_major(x: jax.Array) -> jax.Array:
+    """Left free, the layout would absorb a transpose that was to be made before the call."""
+    return with_layout_constraint(x, Layout(tuple(range(x.ndim))))
+
+
+def _through_a_call(x: jax.Array, *, sharded: bool) -> jax.Array:
+    """XLA drops an `optimization_barrier` before it fuses, but keeps a call that it may not inline."""
+    squeezed = x.squeeze()  # Or it may copy the array, only to move an axis of size 1 in the layout.
+    with set_xla_metadata(inlineable="false"):
+        kept = jax.jit(_same if sharded else _row_major)(squeezed)  # Fixing a layout gathers the array.
+    return kept.reshape(x.shape)
+
+
+# As a primitive it costs nothing to trace, and leaves no trace on other devices.
 _apart_p = core.Primitive("apart")
 _apart_p.def_impl(_same)
 _apart_p.def_abstract_eval(_same)
-ad.deflinear2(_apart_p, lambda gradient, _: [_apart_p.bind(gradient)])
+ad.deflinear2(_apart_p, lambda gradient, _, **options: [_apart_p.bind(gradient, **options)])
 batching.defvectorized(_apart_p)
-mlir.register_lowering(_apart_p, lambda context, x: [x])
-mlir.register_lowering(_apart_p, mlir.lower_fun(lambda x: alone(_same, x), multiple_results=False), "cpu")
+mlir.register_lowering(_apart_p, lambda context, x, **_: [x])
+mlir.register_lowering(_apart_p, mlir.lower_fun(_through_a_call, multiple_results=False), "cpu")

@@ -54,7 +54,7 @@ def test_a_step_has_bfloat16_in_its_products_and_nowhere_else(recipe):
         elif "bfloat16" in types and not any(jax.extend.core.jaxprs_in_params(equation.params)):
             narrow.add(name)
     assert "dot_general" in narrow
-    moves = {"transpose", "reshape", "pad", "slice", "concatenate", "broadcast_in_dim"}
+    moves = {"transpose", "reshape", "pad", "slice", "concatenate", "broadcast_in_dim", "apart"}
     assert narrow <= {*_PRODUCTS, "convert_element_type", *moves}
 
 
