@@ -17,7 +17,7 @@ from jaxspeech.errors import UserError
 from jaxspeech.hparams import Group, hparam
 from jaxspeech.models.filterbank import Filterbank
 from jaxspeech.models.moments import Moments
-from jaxspeech.ops.conv_pool import conv_pool
+from jaxspeech.ops.conv_pool import conv_pool, rows_third
 from jaxspeech.ops.dropout import dropout
 from jaxspeech.ops.elu import elu
 
@@ -51,8 +51,8 @@ class Block(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: Float[Array, "B H W C"], weight: Array | None, input_offset: Array | None = None
-    ) -> Float[Array, "B H/2 W/2 O"]:
+        self, x: Float[Array, "H W B C"], weight: Array | None, input_offset: Array | None = None
+    ) -> Float[Array, "H/2 W/2 B O"]:
         kernel = self.param("kernel", _glorot, (3, 3, x.shape[-1], self.channels))
         offset = self.param("offset", nn.initializers.zeros, (self.channels,))
         if input_offset is not None:
@@ -64,7 +64,7 @@ class Block(nn.Module):
         y, total, squares = conv_pool(x, kernel)
         if self.hparams.use_batch_norm:
             moments = Moments(self.hparams.batch_norm_decay, name="norm")
-            y = _standardise(y, *moments.of_rows(total, squares, x.shape[1] * x.shape[2], weight))
+            y = _standardise(y, *moments.of_rows(total, squares, x.shape[0] * x.shape[1], weight))
         return elu(y + offset[None, None, None])
 
 
@@ -96,16 +96,16 @@ class KeywordCnn(nn.Module):
         moments = Moments(hparams.batch_norm_decay, name="input_norm")
         lines = features.reshape(rows, frames, -1)  # A last axis of 1 or 2 would not vectorise.
         total, squares = (part.sum(1).reshape(rows, bands, planes).sum(1) for part in (lines, lines**2))
-        x = _standardise(features, *moments.of_rows(total, squares, frames * bands, weight))
+        x = rows_third(_standardise(features, *moments.of_rows(total, squares, frames * bands, weight)))
         offset = self.param("input_offset", nn.initializers.zeros, (planes,))
         for index, channels in enumerate(hparams.channels):
             x = Block(hparams, channels, name=f"block_{index}")(x, weight, None if index else offset)
 
-        x = (x.max((1, 2)) + x.mean((1, 2))) / 2
+        x = (x.max((0, 1)) + x.mean((0, 1))) / 2
         x = elu(nn.Dense(hparams.hidden_size, kernel_init=_glorot, name="hidden")(x))
         x = dropout(x, 1 - hparams.keep_prob, key=self.make_rng("dropout") if train else None)
         return nn.Dense(self.num_classes, kernel_init=_glorot, name="logits")(x)
 
 
-def _standardise(x: Float[Array, "B H W C"], mean: Array, variance: Array) -> Float[Array, "B H W C"]:
+def _standardise(x: Float[Array, "... C"], mean: Array, variance: Array) -> Float[Array, "... C"]:
     return (x - mean[None, None, None]) * jax.lax.rsqrt(variance + _EPSILON)[None, None, None]

@@ -4,7 +4,8 @@ A norm without a scale and a rising activation both commute with the maximum. So
 first, and then normalise and activate a quarter of the values.
 
 On a CPU, XLA is slow at the gradient of `reduce_window`, at a convolution's weight gradient, and
-at convolutions over very few channels. The tuned forms avoid all three.
+at convolutions over very few channels. JAX 0.10 also shares only a convolution's width among the
+cores, which is why the rows of the batch come after it. The tuned forms avoid all four.
 """
 
 from __future__ import annotations
@@ -24,91 +25,86 @@ if TYPE_CHECKING:
     from jaxtyping import Array, Float, Int
 
 _FEW_CHANNELS = 4
-_in_float32 = functools.partial(jnp.matmul, precision="highest")
+_convolution = functools.partial(
+    jax.lax.conv_general_dilated, window_strides=(1, 1), dimension_numbers=("NHWC", "HWIO", "NHWC")
+)
 
 
 class Pooled(NamedTuple):
     """The pooled convolution, and each row's sums over all positions before pooling."""
 
-    values: Float[Array, "B H/2 W/2 O"]
+    values: Float[Array, "H/2 W/2 B O"]
     total: Float[Array, "B O"]
     squares: Float[Array, "B O"]
 
 
-def conv_pool(x: Float[Array, "B H W C"], kernel: Float[Array, "3 3 C O"]) -> Pooled:
+def rows_third(x: Float[Array, "B H W C"]) -> Float[Array, "H W B C"]:
+    return x.transpose(1, 2, 0, 3)
+
+
+def _rows_first(x: Float[Array, "H W B C"]) -> Float[Array, "B H W C"]:
+    return x.transpose(2, 0, 1, 3)
+
+
+def conv_pool(x: Float[Array, "H W B C"], kernel: Float[Array, "3 3 C O"]) -> Pooled:
     """Zero padding, stride 1. Pooling drops an odd last row or column; the first maximum wins."""
     tuned = patch_conv_pool if x.shape[-1] <= _FEW_CHANNELS else direct_conv_pool
     return twins.choose(x, kernel, tuned=tuned, plain=plain_conv_pool)
 
 
-def plain_conv_pool(x: Float[Array, "B H W C"], kernel: Float[Array, "3 3 C O"]) -> Pooled:
-    y = _convolve(x, kernel)
-    window = (1, 2, 2, 1)
-    return Pooled(jax.lax.reduce_window(y, -jnp.inf, jax.lax.max, window, window, "VALID"), *_sums(y))
+def plain_conv_pool(x: Float[Array, "H W B C"], kernel: Float[Array, "3 3 C O"]) -> Pooled:
+    y, window = _convolution(_rows_first(x), kernel, padding="SAME"), (1, 2, 2, 1)
+    values = jax.lax.reduce_window(y, -jnp.inf, jax.lax.max, window, window, "VALID")
+    return Pooled(rows_third(values), *_sums(y, (1, 2)))
 
 
-def direct_conv_pool(x: Float[Array, "B H W C"], kernel: Float[Array, "3 3 C O"]) -> Pooled:
+def direct_conv_pool(x: Float[Array, "H W B C"], kernel: Float[Array, "3 3 C O"]) -> Pooled:
     """XLA's convolution, with gradients of its own for the weights and the pooling."""
-    y = _convolve_with_fast_gradient(x, kernel)
-    rows, height, width, channels = y.shape
-    even = y[:, : height // 2 * 2, : width // 2 * 2]
-    return Pooled(_window_max(even.reshape(rows, height // 2, 2, width // 2, 2, channels)), *_sums(y))
+
+    def local(kernel: Array, x: Array) -> Pooled:
+        y = _convolve_with_fast_gradient(rows_third(x), kernel)
+        h, w = y.shape[0] // 2, y.shape[1] // 2
+        values = _window_max(y[: 2 * h, : 2 * w].reshape(1, h, 2, w, 2, -1)).reshape(h, w, *y.shape[2:])
+        return Pooled(_rows_first(values), *_sums(y, (0, 1)))
+
+    values, *sums = over_rows(local, shared=1)(kernel, _rows_first(apart(x)))  # The transposes cancel.
+    return Pooled(apart(rows_third(values)), *sums)
 
 
-def patch_conv_pool(x: Float[Array, "B H W C"], kernel: Float[Array, "3 3 C O"]) -> Pooled:
+def patch_conv_pool(x: Float[Array, "H W B C"], kernel: Float[Array, "3 3 C O"]) -> Pooled:
     """One matrix product from the 4x4 patch around each pooling window to its four outputs.
 
     That is 16/9 of the arithmetic, but on matrices wide enough to fill the vector units.
     """
-    rows, height, width, _ = x.shape
+    height, width, rows, _ = x.shape
     h, w, channels = height // 2, width // 2, kernel.shape[-1]
-    padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
+    padded = jnp.pad(apart(_rows_first(x)), ((0, 0), (1, 1), (1, 1), (0, 0)))
     patches = alone(_patches, padded[:, : 2 * h + 2, : 2 * w + 2]).reshape(rows, -1, h * w)
     shifted = [jnp.pad(kernel, ((i, 1 - i), (j, 1 - j), (0, 0), (0, 0))) for i in (0, 1) for j in (0, 1)]
     wide = jnp.concatenate(shifted, axis=-1).reshape(-1, 4 * channels)
     # A kernel for each row turns the weight gradient into many short products, which is faster.
-    wide = jnp.broadcast_to(wide, (rows, *wide.shape))
-    y = _in_float32(patches.swapaxes(1, 2), wide)  # It is bound by memory, so rounding would only cost.
-    moments = (patches.sum(2)[:, :, None] * wide).sum(1), _sum_of_squares(patches, wide, y)
-    sums = [part.reshape(rows, 4, channels).sum(1) for part in moments]
+    wide = apart(jnp.broadcast_to(wide, (rows, *wide.shape)))
+    y = jnp.matmul(patches.mT, wide, precision="highest")  # Bound by memory, so rounding would only cost.
+    windows = apart(y.reshape(rows, h * w, 2, 1, 2, channels))
+    sums = [part.sum((1, 2, 3)) for part in apart(_sums(windows, (1,)))]
     # An odd last row or column is in no window, but counts in the statistics.
     for edge in (padded[:, 2 * h :], padded[:, : 2 * h + 2, 2 * w :]):
         if min(edge.shape[1:3]) >= 3:
-            sums = [a + b for a, b in zip(sums, _sums(_convolve(edge, kernel, "VALID")), strict=True)]
-    values = _window_max(y.reshape(rows, h * w, 2, 1, 2, channels))
-    return Pooled(values.reshape(rows, h, w, channels), *sums)
+            left_out = _sums(_convolution(edge, kernel, padding="VALID"), (1, 2))
+            sums = [a + b for a, b in zip(sums, left_out, strict=True)]
+    return Pooled(alone(rows_third, _window_max(windows).reshape(rows, h, w, channels)), *sums)
 
 
 def _patches(padded: Float[Array, "B 2*h+2 2*w+2 C"]) -> Float[Array, "B 16*C h w"]:
     """With positions last, and even ones apart from odd ones, every tap is a run of plain copies."""
     rows, h, w = len(padded), padded.shape[1] // 2 - 1, padded.shape[2] // 2 - 1
-    planes = padded.reshape(rows, h + 1, 2, w + 1, -1).transpose(0, 2, 4, 1, 3)
+    planes = apart(padded.reshape(rows, h + 1, 2, w + 1, -1).transpose(0, 2, 4, 1, 3))
     taps = [planes[:, i % 2, :, i // 2 : i // 2 + h, j : j + w] for i in range(4) for j in range(2)]
     return jnp.concatenate(taps, axis=1)
 
 
-@jax.custom_jvp
-def _sum_of_squares(patches: Float[Array, "B P N"], kernel: Float[Array, "B P O"], y: Array) -> Array:
-    """For `y = patches.mT @ kernel`. The kernel's gradient then needs no backward pass over y."""
-    return (kernel * _in_float32(patches, y)).sum(1)
-
-
-@_sum_of_squares.defjvp
-def _sum_of_squares_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
-    patches, kernel, y = primals
-    correlation = _in_float32(patches, y)
-    change = tangents[1] * correlation + kernel * _in_float32(tangents[0], y)
-    return (kernel * correlation).sum(1), 2 * change.sum(1)
-
-
-def _convolve(x: Array, kernel: Array, padding: str = "SAME") -> Array:
-    return jax.lax.conv_general_dilated(
-        x, kernel, (1, 1), padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
-    )
-
-
-def _sums(y: Float[Array, "B H W O"]) -> tuple[Float[Array, "B O"], Float[Array, "B O"]]:
-    return y.sum((1, 2)), jnp.square(y).sum((1, 2))
+def _sums(y: Array, positions: tuple[int, ...]) -> tuple[Float[Array, "B O"], Float[Array, "B O"]]:
+    return y.sum(positions), jnp.square(y).sum(positions)
 
 
 @jax.custom_vjp
@@ -131,39 +127,44 @@ def _window_max_backward(winner: Array, gradient: Array) -> tuple[Array]:
 _window_max.defvjp(_window_max_forward, _window_max_backward)
 
 
-@jax.custom_vjp
-def _convolve_with_fast_gradient(x: Array, kernel: Array) -> Array:
-    return _convolve(x, kernel)
+def _convolve(x: Float[Array, "H W B C"], kernel: Float[Array, "3 3 C O"]) -> Float[Array, "H W B O"]:
+    """The rows interleaved are one wide image, on which the taps are dilated."""
+    height, width, rows, inputs = x.shape
+    image = x.reshape(1, height, -1, inputs)
+    y = _convolution(image, kernel, padding=((1, 1), (rows, rows)), rhs_dilation=(1, rows))
+    return apart(y.reshape(height, width, rows, -1))
 
 
 def _convolve_backward(inputs: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
-    x, kernel = inputs
-    flipped = kernel[::-1, ::-1].swapaxes(2, 3)
-    return _convolve(gradient, flipped), over_rows(_kernel_gradient, total=True)(x, gradient)
+    (x, kernel), gradient = inputs, apart(gradient)
+    return _convolve(gradient, kernel[::-1, ::-1].swapaxes(2, 3)), _kernel_gradient(x, gradient)
 
 
-_convolve_with_fast_gradient.defvjp(lambda x, kernel: (_convolve(x, kernel), (x, kernel)), _convolve_backward)
+_convolve_with_fast_gradient = jax.custom_vjp(_convolve)
+_convolve_with_fast_gradient.defvjp(lambda *inputs: (_convolve(*inputs), inputs), _convolve_backward)
 
 
 def _kernel_gradient(
-    x: Float[Array, "B H W C"], gradient: Float[Array, "B H W O"]
+    x: Float[Array, "H W B C"], gradient: Float[Array, "H W B O"]
 ) -> Float[Array, "3 3 C O"]:
-    """Three vertical shifts of the input times three horizontal shifts of the gradient.
+    """Three horizontal shifts of the input times three vertical shifts of the gradient.
 
-    That gives all nine taps from one product. Taking a row at a time keeps the copies in cache.
+    That gives all nine taps from one product. Taking a line at a time keeps the copies in cache.
     """
-    _, height, width, inputs = x.shape
-    outputs = gradient.shape[-1]
+    (height, width, rows, inputs), outputs = x.shape, gradient.shape[-1]
+    size, near = width * rows, min(height, 3)
 
-    def shifted(x: Array, gradient: Array) -> tuple[Array, Array]:
-        tall, wide = jnp.pad(x, ((1, 1), (0, 0), (0, 0))), jnp.pad(gradient, ((0, 0), (1, 1), (0, 0)))
-        left = jnp.concatenate([tall[i : i + height] for i in (0, 1, 2)], axis=-1)
-        return left, jnp.concatenate([wide[:, j : j + width] for j in (2, 1, 0)], axis=-1)
+    def add_line(index: Array, total: Array) -> Array:
+        line = alone(jnp.transpose, x[index].reshape(size, inputs))
+        line = apart(jnp.pad(line, ((0, 0), (rows, rows))))
+        left = jnp.concatenate([line[:, j * rows : j * rows + size] for j in range(3)])
+        first = jnp.clip(index - 1, 0, height - near)
+        right = jax.lax.dynamic_slice_in_dim(gradient.reshape(height, size, outputs), first, near)
+        left, right = apart((as_operand(left), as_operand(right.swapaxes(0, 1))))
+        product = apart(jnp.matmul(left, right.reshape(size, -1), preferred_element_type=total.dtype))
+        # At an edge the lines taken are not centred on this one, and the furthest has no tap.
+        is_tap = jnp.arange(3)[:, None] == (index + 1 - first - jnp.arange(near))[None]
+        return total + jnp.where(is_tap[:, None, :, None], product.reshape(1, -1, near, outputs), 0).sum(2)
 
-    def add_row(total: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
-        left, right = (side.reshape(height * width, -1) for side in alone(shifted, *row))
-        return total + jnp.tensordot(right, left, (0, 0), preferred_element_type=total.dtype).T, None
-
-    zeros = jnp.zeros((3 * inputs, 3 * outputs), x.dtype)
-    total, _ = jax.lax.scan(add_row, zeros, (as_operand(x), as_operand(gradient)))
-    return total.reshape(3, inputs, 3, outputs).swapaxes(1, 2)
+    total = jax.lax.fori_loop(0, height, add_line, jnp.zeros((3, 3 * inputs, outputs), x.dtype))
+    return total.reshape(3, 3, inputs, outputs)

@@ -10,7 +10,7 @@ from jaxspeech.ops import conv_pool as ops
 def test_tuned_forms_equal_the_plain_one_ties_included(tuned, size):
     rng = np.random.default_rng(0)
     # Small whole numbers are exact in any order of summing, and tie often.
-    x, kernel = (rng.integers(-1, 2, shape).astype(np.float32) for shape in [(3, *size, 2), (3, 3, 2, 5)])
+    x, kernel = (rng.integers(-1, 2, shape).astype(np.float32) for shape in [(*size, 3, 2), (3, 3, 2, 5)])
     cotangent = jax.tree.map(
         lambda y: rng.integers(-2, 3, y.shape).astype(np.float32), jax.eval_shape(tuned, x, kernel)
     )
