@@ -19,12 +19,13 @@ from jaxspeech.audio.sound import Sound
 from tests import tiny
 
 FOLDER = pathlib.Path(__file__).with_name("stored")
-FAMILIES = ("keyword_cnn", "transformer_xl", "seq2seq")
+FAMILIES = ("keyword_cnn", "bc_resnet", "transformer_xl", "seq2seq")
+CHANGES = {"bc_resnet": {"optimizer": "momentum"}}  # On its tiny matrices, Muon magnifies rounding.
 
 
 def write_data(model, folder):
     folder.mkdir()
-    if model != "keyword_cnn":
+    if model in ("transformer_xl", "seq2seq"):
         tiny.write_numbers(folder, {"train": 60, "val": 12})
         if model == "transformer_xl":
             for split, name in {"train": "train", "val": "valid"}.items():
@@ -45,12 +46,12 @@ def anonymous(member):
 
 def store(model):
     """Works in the current folder."""
-    recipe, data, run = tiny.RECIPES[model], pathlib.Path("data"), pathlib.Path("run")
+    recipe, data, run = (tiny.RECIPES | tiny.VARIANTS)[model], pathlib.Path("data"), pathlib.Path("run")
     write_data(model, data)
     jaxspeech.train(
         problem=recipe.problem,
         model=recipe.model,
-        hparams=recipe.hparams,
+        hparams=recipe.hparams | CHANGES.get(model, {}),
         data_dir=data,
         output_dir=run,
         train_steps=tiny.STEPS,
