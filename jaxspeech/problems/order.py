@@ -1,6 +1,7 @@
 """Shuffled orders that can be read from any position, so that resuming needs no saved iterator."""
 
 import functools
+import math
 import zlib
 from collections.abc import Sequence
 
@@ -31,7 +32,7 @@ def deal(positions: range, shares: Sequence[float]) -> list[range]:
     """
     dealt = []
     for index, share in enumerate(shares):
-        part = share / sum(shares[index:]) if share else 0
+        part = share / math.fsum(shares[index:]) if share else 0  # `sum` rounds by the Python version.
         start, stop = int(positions.start * part), int(positions.stop * part)
         dealt.append(range(start, stop))
         positions = range(positions.start - start, positions.stop - stop)

@@ -20,7 +20,8 @@ from tests import tiny
 
 FOLDER = pathlib.Path(__file__).with_name("stored")
 FAMILIES = ("keyword_cnn", "bc_resnet", "transformer_xl", "seq2seq")
-CHANGES = {"bc_resnet": {"optimizer": "momentum"}}  # On its tiny matrices, Muon magnifies rounding.
+# Clips padded with exact zeros, and Muon on matrices this small, would each magnify rounding.
+CHANGES = {"bc_resnet": {"clip_samples": 1600, "shift_ms": 10, "optimizer": "momentum"}}
 
 
 def write_data(model, folder):

@@ -21,3 +21,8 @@ def test_dealing_skips_and_repeats_no_position(share, size):
         positions = [p for part in stream for p in part]
         assert positions == list(range(len(positions)))
     assert abs(sum(len(a) for a, _ in parts) - 30 * size * share) <= 1
+
+
+def test_dealing_is_the_same_on_every_python():
+    """Added in turn, as Python 3.11 does and 3.12 does not, these shares come to a little over 0.6."""
+    assert len(order.deal(range(2), [0.3, 0.1, 0.2])[0]) == 1
