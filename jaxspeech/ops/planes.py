@@ -85,10 +85,31 @@ def over_frequency_in_training(x: Array, taps: Array, stride: int) -> Array:
     )
 
 
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def banded_product(x: Float[Array, "C F N"], taps: Float[Array, "K C"], stride: int) -> Float[Array, "C G N"]:
-    """`over_frequency` as a matrix for each channel. The taps' gradient then needs no shifted copies."""
-    diagonals = np.stack([np.eye(x.shape[1], k=i - len(taps) // 2, dtype=x.dtype) for i in range(len(taps))])
-    return per_channel((taps[:, :, None, None] * diagonals[:, None, ::stride]).sum(0), x)
+    """`over_frequency` as a matrix for each channel, which needs no shifted copies."""
+    return per_channel(_bands(taps, x.shape[1], stride), x)
+
+
+def _bands(taps: Float[Array, "K C"], bins: int, stride: int) -> Float[Array, "C G F"]:
+    diagonals = np.stack([np.eye(bins, k=i - len(taps) // 2, dtype=taps.dtype) for i in range(len(taps))])
+    return (taps[:, :, None, None] * diagonals[:, None, ::stride]).sum(0)
+
+
+def _banded_backward(stride: int, inputs: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
+    """The taps' gradient is summed bin by bin in one loop. A product would fill every band, on one core."""
+    (x, taps), gradient = inputs, apart(gradient)
+    bins, reach = x.shape[1], len(taps) // 2
+
+    def of_tap(by: int) -> Float[Array, "C N"]:
+        pairs = [(at + by, out) for out, at in enumerate(range(0, bins, stride)) if 0 <= at + by < bins]
+        return functools.reduce(jnp.add, (x[:, read] * gradient[:, out] for read, out in pairs))
+
+    by_frame = jnp.stack([of_tap(by) for by in range(-reach, reach + 1)], axis=1)
+    return per_channel(apart(_bands(taps, bins, stride).mT), gradient), apart(by_frame).sum(2).T
+
+
+banded_product.defvjp(lambda x, taps, stride: (banded_product(x, taps, stride), (x, taps)), _banded_backward)
 
 
 def per_channel(matrices: Float[Array, "C G F"], x: Float[Array, "C F N"]) -> Float[Array, "C G N"]:
