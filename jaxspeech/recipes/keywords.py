@@ -92,7 +92,7 @@ _STREAMS = {
     "lowpass_prob": 0.15,
 }
 _SHORT = _STREAMS | {
-    "train_steps": 3600,
+    "train_steps": 4800,
     "stand_in_negatives": True,
     "negative_share": 0.07,
     "unknown_share": 0.17,
