@@ -56,7 +56,7 @@ def measure(job: dict[str, Any]) -> dict[str, Any]:
             torch.nn.utils.clip_grad_norm_(parameters, hparams["clip_gradients"])
         optimizer.step()
         if not loss.isfinite():  # Reading it also waits for the device.
-            sys.exit("the loss is not finite")
+            sys.exit("error: the loss is not finite")
         seconds.append(time.perf_counter() - start)
     return {
         "version": str(torch.__version__),
