@@ -22,9 +22,14 @@ class Seq2Seq(nn.Module):
         self.key, self.query = nn.Linear(units, units), nn.Linear(units, units)
         self.score, self.logits = nn.Linear(units, 1, bias=False), nn.Linear(2 * units, size)
 
+    @torch.compiler.disable
+    def encode(self, source: Tensor) -> Any:
+        """`torch.compile` cannot trace `nn.LSTM`, and on meeting one gives up the rest of its function."""
+        return self.encoder(self.source_table(source))
+
     def forward(self, batch: dict[str, Tensor]) -> Tensor:
         """Time is the first axis throughout."""
-        memory, finals = self.encoder(self.source_table(batch["source"].T))
+        memory, finals = self.encode(batch["source"].T)
         keys, states = self.key(memory), list(zip(*finals, strict=True))
         context, outputs = self.start_context.to(memory.dtype).expand_as(memory[0]), []
         for embedded in self.target_table(batch["previous"].T):
