@@ -95,14 +95,16 @@ def _unpack(
 
 @contextlib.contextmanager
 def _fetched(url: str, work: pathlib.Path) -> Iterator[str]:
-    """A whole file that proves to be bad is deleted, so that the next attempt does not resume it."""
-    partial = work / f"{storage.digest(url)}.partial"
-    log.info("fetching %s", url)
-    fetch(url, partial)
+    """A whole file outlives a full disk or an interrupt. One that proves to be bad is deleted."""
+    whole = work / storage.digest(url)
+    if not whole.exists():
+        log.info("fetching %s", url)
+        fetch(url, partial := whole.with_suffix(".partial"))
+        partial.replace(whole)
     try:
-        yield str(partial)
+        yield str(whole)
     except UserError:
-        partial.unlink()
+        whole.unlink()
         raise
 
 

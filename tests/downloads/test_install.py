@@ -1,3 +1,4 @@
+import errno
 import gzip
 import hashlib
 import http.server
@@ -6,6 +7,7 @@ import pathlib
 import tarfile
 import threading
 import zipfile
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ import pytest
 import jaxspeech
 from jaxspeech import UserError
 from jaxspeech.downloads import extract, fetch
+from jaxspeech.downloads.sources import SOURCES
 from tests import tiny
 
 CONTENT = np.random.default_rng(0).bytes(30_000)
@@ -90,6 +93,26 @@ def test_a_later_call_resumes_one_that_gave_up(server, tmp_path):
     assert not (tmp_path / "d").exists()
     jaxspeech.download("wt2", tmp_path / "d", url=server.url)
     assert server.starts[-1] == 500
+
+
+@pytest.mark.parametrize("fault", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left on device")])
+def test_a_whole_archive_is_not_fetched_again_after_unpacking_stopped(fault, server, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(type(fault)):
+        patch.setattr(extract, "_write", mock.Mock(side_effect=fault))
+        jaxspeech.download("wt2", tmp_path / "d", url=server.url)
+    folder = jaxspeech.download("wt2", tmp_path / "d", url=server.url)
+    assert ((folder / "wiki.train.tokens").read_bytes(), server.starts) == (CONTENT, [0])
+
+
+def test_a_failure_of_the_file_beside_an_archive_costs_that_file_alone(server, tmp_path, monkeypatch):
+    source = SOURCES["lm1b"]._replace(url=server.url, beside=f"{server.url}/vocabulary")
+    monkeypatch.setitem(SOURCES._entries, "lm1b", source)
+    server.cuts = [None] + [0] * fetch.ATTEMPTS
+    with pytest.raises(UserError, match=r"cannot fetch \S+/vocabulary"):
+        jaxspeech.download("lm1b", tmp_path / "d")
+    server.starts.clear()
+    folder = jaxspeech.download("lm1b", tmp_path / "d")
+    assert ((folder / "vocabulary").read_bytes(), server.starts) == (server.body, [0])
 
 
 @pytest.mark.parametrize(
