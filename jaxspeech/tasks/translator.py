@@ -7,7 +7,7 @@ import functools
 import itertools
 import json
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -105,6 +105,12 @@ class Translated:
         return self.text
 
 
+@functools.lru_cache(maxsize=32)
+def _compiled_search(devices: Devices, *static: Any) -> Callable[..., Any]:
+    """It outlives a `Translator`, of which training makes one for each evaluation."""
+    return devices.jit(over_rows(functools.partial(search, *static), shared=1))
+
+
 class Translator(Predictor):
     """Several models have their log-probabilities and attention weights averaged."""
 
@@ -116,11 +122,8 @@ class Translator(Predictor):
         codecs: tuple[Codec, Codec],
         defaults: BeamHParams,
     ) -> None:
-        self._models, self._variables, self._devices = list(models), list(variables), devices
+        self._models, self._variables, self._devices = tuple(models), list(variables), devices
         self._codecs, self._defaults = codecs, defaults
-        self._compiled = functools.cache(
-            lambda *static: devices.jit(over_rows(functools.partial(search, self._models, *static), shared=1))
-        )
 
     def joined_with(self, others: Sequence[Any]) -> Translator:
         for other in others:
@@ -219,9 +222,8 @@ class Translator(Predictor):
         """Searches one batch of ids. Attention comes back in the source's natural order."""
         own, width = options[TranslateOptions], max(power_of_two(max(map(len, sources))), 16)
         limits = np.array([own.limit(len(ids)) for ids in sources], np.int32)
-        compiled = self._compiled(
-            options[BeamHParams], own.n_best, own.attention or own.replace_unk, own.limit(width)
-        )
+        static = options[BeamHParams], own.n_best, own.attention or own.replace_unk, own.limit(width)
+        compiled = _compiled_search(self._devices, self._models, *static)
         trace = self._devices.fetch(
             compiled(
                 self._variables,

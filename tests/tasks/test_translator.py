@@ -1,6 +1,7 @@
 import io
 import json
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import sacrebleu
 
 import jaxspeech
 from jaxspeech import UserError
+from jaxspeech.tasks import translator
 from tests import tiny
 from tests.tiny import BUNDLED
 
@@ -140,3 +142,11 @@ def test_tensor2tensors_decode_hparams(trained, cli, numbers):
     fields = [line.split("\t") for line in lines]
     assert {len(own) for own in fields} == {4}
     assert all(float(own[1]) >= float(own[3]) and len(own[0].split()) <= 1 for own in fields)
+
+
+def test_a_run_that_is_judged_by_bleu_traces_its_search_once(train, tmp_path):
+    with mock.patch.object(translator, "search", wraps=translator.search) as search:
+        run = train("seq2seq", tmp_path, {"best_metric": "bleu"})
+    lines = map(json.loads, (run.path / "metrics.jsonl").read_text().splitlines())
+    assert [line["step"] for line in lines if "bleu" in line] == [4, 8]
+    assert search.call_count == 1
