@@ -7,6 +7,7 @@ Example:
   python -m experiments.benchmarks.suite --workloads=keyword_cnn,seq2seq
 """
 
+import itertools
 import json
 import logging
 import os
@@ -86,6 +87,11 @@ class Suite:
                 row[part] = self._failure(f"the two models differ, with {sorted(counts)} parameters")
         return row
 
+    def best_rates(self, known: dict[str, int]) -> dict[str, int]:
+        """Measures products again. A rate from a slow moment would flatter every step's share of it."""
+        again = self.run("machine").get("product_flops", known)
+        return {dtype: max(rate, again[dtype]) for dtype, rate in known.items()}
+
     def _job(self, name: str, dtype: str, platform: str, compiled: bool) -> dict[str, Any]:
         workload, path = WORKLOADS[name], self._scratch / "batches.npz"
         config, batches = workload.config(dtype), workload.batches(WARM_UP + self._steps)
@@ -151,7 +157,10 @@ def action(flags: FlagValues, paths: list[str]) -> int:
         parts = _possible(parts or list(PARTS), platform, python, insist=bool(parts or flags.torch_python))
         names = names or [name for name, own in WORKLOADS.items() if platform != "cpu" or not own.large]
         dtypes = dtypes or ["float32", *["bfloat16"] * machine["has_bfloat16"]]
-        rows = [suite.workload(name, dtype, parts, platform) for name in names for dtype in dtypes]
+        rows = []
+        for name, dtype in itertools.product(names, dtypes):
+            rows.append(suite.workload(name, dtype, parts, platform))
+            machine["product_flops"] = suite.best_rates(machine["product_flops"])
         results = {"machine": machine, "steps": steps, "training": rows}
         if "inference" in parts:
             log.info("inference")

@@ -71,6 +71,7 @@ def children(monkeypatch):
     def run(command, input, **options):
         job = json.loads(input)
         answer = answers[("eager", "compiled")[job["compile"]] if job else command[2].rpartition(".")[2]]
+        answer = answer.pop(0) if isinstance(answer, list) else answer
         failed = isinstance(answer, str)
         return subprocess.CompletedProcess(command, int(failed), json.dumps(answer), answer if failed else "")
 
@@ -91,6 +92,14 @@ def test_the_suite_compares_with_the_faster_peer(children, capsys):
     assert "| `seq2seq` | float32 | 100.0 | 300.0 | 250.0 | 2.50 | 40% |" in " ".join(out.split())
     assert "| 95 clips | 95% |" in " ".join(out.split())
     assert json.loads(out.splitlines()[-1])["training"][0]["compiled"]["ms"] == 250
+
+
+@pytest.mark.parametrize("rates", [(1e11, 2e11), (2e11, 1e11)])
+def test_a_share_is_of_the_best_product_rate_of_the_run(children, capsys, rates):
+    children["machine"] = [children["machine"] | {"product_flops": {"float32": rate}} for rate in rates]
+    _, out, _ = run_suite(capsys, "--parts=step")
+    assert "200 GFLOP/s" in out
+    assert "| 20% |" in " ".join(out.split())
 
 
 @pytest.mark.parametrize(
