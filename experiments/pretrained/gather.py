@@ -49,9 +49,11 @@ def action(flags: FlagValues, paths: list[str]) -> None:
     output = pathlib.Path(flags.output)
     if output.exists():
         raise UserError(f"{output} exists already; choose another folder")
-    for name, source in list(_links(pathlib.Path(flags.sources), pathlib.Path(flags.synthesised))):
+    links = _links(pathlib.Path(flags.sources), pathlib.Path(flags.synthesised))
+    sources = {name: source.resolve(strict=True) for name, source in links}  # Before anything is made.
+    for name, source in sources.items():
         (output / name).parent.mkdir(parents=True, exist_ok=True)
-        (output / name).symlink_to(source.resolve(strict=True))
+        (output / name).symlink_to(source)
 
 
 if __name__ == "__main__":
