@@ -30,11 +30,11 @@ class KeywordCnn(Classifier):
         self.norms = nn.ModuleList(nn.BatchNorm2d(width, eps=1e-3) for width in widths)
         for norm in self.norms:
             norm.weight.requires_grad = False  # The original's norms have no scale.
-        self.convolutions = nn.ModuleList(
+        convolutions: Any = nn.ModuleList(
             nn.Conv2d(widths[i], widths[i + 1], 3, padding="same", bias=False) for i in range(len(widths) - 1)
         )
+        self.convolutions = convolutions.to(memory_format=torch.channels_last)
         self.hidden, self.logits = nn.Linear(widths[-1], hidden), nn.Linear(hidden, size)
-        self.convolutions.to(memory_format=torch.channels_last)
 
     def forward(self, batch: dict[str, Tensor]) -> Tensor:
         spectrum = self.spectrum(batch["audio"])

@@ -61,7 +61,7 @@ class TransformerXL(nn.Module):
         angles = torch.outer(distances, 10_000 ** -(torch.arange(0, width, 2) / width))
         self.sinusoid = nn.Buffer(torch.cat([angles.sin(), angles.cos()], dim=1))
         self.future = nn.Buffer(torch.arange(kept + length) > kept + torch.arange(length)[:, None])
-        self.memory = nn.Buffer(torch.zeros(count, hparams["batch_size"], kept, width))
+        self.memory: Tensor = nn.Buffer(torch.zeros(count, hparams["batch_size"], kept, width))
 
     def forward(self, batch: dict[str, Tensor]) -> Tensor:
         h = self.drop(functional.embedding(batch["inputs"], self.table) * self.table.shape[1] ** 0.5)
