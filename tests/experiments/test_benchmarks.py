@@ -8,7 +8,7 @@ import types
 import jax
 import pytest
 
-from experiments.benchmarks import suite
+from experiments.benchmarks import precision, suite
 from experiments.benchmarks.workloads import WORKLOADS
 from jaxspeech.training.state import parameter_count
 from tests import processes
@@ -144,3 +144,24 @@ def test_the_suite_runs(pytestconfig):
     results = json.loads(out.splitlines()[-1])
     assert results["training"][0]["end_to_end"]["per_s"] > 0
     assert min(results["inference"].values()) > 0
+
+
+def test_the_precisions_are_compared_seed_by_seed():
+    pairs = [{"float32": 1.0, "bfloat16": 1.1}, {"float32": 3.0, "bfloat16": 3.3}]
+    expected = {"float32": 2, "bfloat16": 2.2, "difference": 0.1, "standard_error": 0.05}
+    assert precision.compare(pairs) == pytest.approx(expected)
+
+
+def test_the_precision_benchmark_trains_each_seed_both_ways(cli, monkeypatch):
+    def train(hparams, random_seed, on_metrics, **options):
+        loss = random_seed + int(hparams["tau"]) + (hparams["precision"] == "bfloat16")
+        for split, own in [("valid", 9), ("valid", loss), ("train", 9)]:
+            on_metrics({"split": split, "loss": own})
+
+    monkeypatch.setattr(precision, "jaxspeech", types.SimpleNamespace(train=train))
+    monkeypatch.setattr(precision, "jax", types.SimpleNamespace(clear_caches=lambda: None))
+    flags = "--problem=keywords", "--data_dir=clips", "--hp_tau=2", "--random_seed=3"
+    *pairs, last = map(json.loads, cli(precision, *flags, "--seeds=2").out.splitlines())
+    assert pairs == [{"seed": 3, "float32": 5, "bfloat16": 6}, {"seed": 4, "float32": 6, "bfloat16": 7}]
+    assert last["difference"] == pytest.approx(1 / 5.5)
+    assert "at least 2" in cli(precision, *flags, "--seeds=1").err
