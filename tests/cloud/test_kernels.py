@@ -14,6 +14,7 @@ from jaxspeech.models.transformer_xl import TransformerXL, TransformerXLHParams
 from jaxspeech.ops.attention import dispatch, fused, trial
 from jaxspeech.ops.attention.blockwise import Blockwise
 from jaxspeech.ops.attention.fused import Gpu, Tpu
+from jaxspeech.ops.attention.tiled import tiled_attention
 from jaxspeech.ops.attention.trial import Case
 from jaxspeech.training import inspection
 from tests import processes
@@ -28,15 +29,30 @@ PUBLISHED = {
     "lm1b_large": (Case(2, 2, 32, 32, 80, False, 0.05), "bfloat16"),
     "enwik8_large": (Case(2, 2, 768, 768, 128, False, 0.15), "bfloat16"),
     "enwik8_large_evaluation": (Case(2, 2, 128, 3800, 128, True, 0), "bfloat16"),
-    "no_memory": (Case(2, 2, 130, 0, 64, True, 0.1), "float32"),
+    "no_memory": (Case(2, 2, 130, 0, 64, False, 0.1), "float32"),
 }
 every_size = pytest.mark.parametrize(("case", "precision"), PUBLISHED.values(), ids=PUBLISHED)
+every_sweep = pytest.mark.parametrize(
+    "sweep", [Blockwise(), Gpu(interpret=True), Tpu(interpret=True)], ids=str
+)
 
 
 @every_size
-@pytest.mark.parametrize("sweep", [Blockwise(), Gpu(interpret=True), Tpu(interpret=True)], ids=str)
+@every_sweep
 def test_each_sweep_equals_the_plain_twin(sweep, case, precision):
     cases.assert_equals_plain(sweep, case, precision)
+
+
+@every_sweep
+def test_a_query_that_sees_only_itself_takes_its_own_value(sweep):
+    """The scores' true gradient is zero, so the twin's is rounding error, and no scale for a comparison."""
+    case = Case(2, 2, 130, 0, 64, True, 0)
+    x, lengths, gradient = cases.inputs(case)
+    both = cases.both_passes(case, functools.partial(tiled_attention, sweep))
+    result, *found = jax.jit(both)(x, lengths, gradient)
+    expected = jax.tree.map(np.zeros_like, x)._replace(values=gradient)
+    for own, right in zip([result, *found], [x.values, *expected], strict=True):
+        np.testing.assert_allclose(own, right, rtol=0, atol=3e-6 * abs(gradient).max())
 
 
 def test_the_kernel_for_older_tpus_equals_the_plain_twin(monkeypatch):

@@ -38,12 +38,15 @@ def _plain(x, lengths, *, key, same_length, rate):
     return plain_attention(rate, x, visible, key)
 
 
-def assert_equals_plain(sweep, case, precision="float32", jit=jax.jit):
+def inputs(case):
     rng = np.random.default_rng(0)
     x, _, gradient = jax.tree.map(lambda x: rng.standard_normal(x.shape, np.float32), shapes(case))
-    inputs = x, np.linspace(case.memory, 0, case.rows, dtype=np.int32), gradient
-    found = jit(both_passes(case, functools.partial(tiled_attention, sweep), precision))(*inputs)
-    expected = jax.jit(both_passes(case, _plain))(*inputs)
+    return x, np.linspace(case.memory, 0, case.rows, dtype=np.int32), gradient
+
+
+def assert_equals_plain(sweep, case, precision="float32", jit=jax.jit):
+    found = jit(both_passes(case, functools.partial(tiled_attention, sweep), precision))(*inputs(case))
+    expected = jax.jit(both_passes(case, _plain))(*inputs(case))
     tolerance = {"float32": 3e-6, "bfloat16": 2e-2}[precision]
     for name, own, right in zip(
         ("result", *Operands._fields), *jax.device_get((found, expected)), strict=True
