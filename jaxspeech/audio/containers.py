@@ -72,6 +72,8 @@ def _decode_with_ffmpeg(file: IO[bytes]) -> Blocks:
         with av.open(file, "r", options=options, **leniency) as container:
             if not container.streams.audio:
                 raise UserError("it has no audio track")
+            if container.streams.audio[0].codec_context is None:  # PyAV 14 would crash on its first packet.
+                raise UserError("its audio is in an unknown encoding, or damaged; save it as WAV or FLAC")
             to_float = av.AudioResampler(format="flt")
             for frame in _frames(container):
                 for piece in to_float.resample(frame):

@@ -110,6 +110,12 @@ def test_an_unreadable_file_is_named(content, tmp_path):
         files.read(tmp_path / "bad.wav", 16_000)
 
 
+def test_an_encoding_with_no_decoder_is_refused():
+    raw = files.to_wav(SOUND, 16_000)
+    with pytest.raises(UserError, match="unknown encoding"):
+        files.from_bytes(raw[:20] + b"\x77\x77" + raw[22:], 16_000, "a.wav")
+
+
 def test_arrays_are_scaled_by_their_type():
     for samples in (SOUND, SOUND / 32768, SOUND.astype(np.int32) << 16, np.stack([SOUND, SOUND], 1)):
         np.testing.assert_array_equal(files.from_array(samples, 16_000, 16_000), SOUND)
