@@ -47,7 +47,7 @@ def test_each_sweep_equals_the_plain_twin(sweep, case, precision):
 def test_a_query_that_sees_only_itself_takes_its_own_value(sweep):
     """The scores' true gradient is zero, so the twin's is rounding error, and no scale for a comparison."""
     case = Case(2, 2, 130, 0, 64, True, 0)
-    x, lengths, gradient = cases.inputs(case)
+    x, lengths, gradient = trial.random_inputs(case)
     both = cases.both_passes(case, functools.partial(tiled_attention, sweep))
     result, *found = jax.jit(both)(x, lengths, gradient)
     expected = jax.tree.map(np.zeros_like, x)._replace(values=gradient)

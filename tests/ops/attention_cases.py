@@ -8,6 +8,7 @@ import pytest
 
 from jaxspeech.ops.attention import Operands, fused, relative_attention
 from jaxspeech.ops.attention.tiled import tiled_attention
+from jaxspeech.ops.attention.trial import random_inputs
 from jaxspeech.ops.attention.whole import plain_attention, visible_keys
 from jaxspeech.ops.precision import computed_in
 
@@ -38,15 +39,10 @@ def _plain(x, lengths, *, key, same_length, rate):
     return plain_attention(rate, x, visible, key)
 
 
-def inputs(case):
-    rng = np.random.default_rng(0)
-    x, _, gradient = jax.tree.map(lambda x: rng.standard_normal(x.shape, np.float32), shapes(case))
-    return x, np.linspace(case.memory, 0, case.rows, dtype=np.int32), gradient
-
-
 def assert_equals_plain(sweep, case, precision="float32", jit=jax.jit):
-    found = jit(both_passes(case, functools.partial(tiled_attention, sweep), precision))(*inputs(case))
-    expected = jax.jit(both_passes(case, _plain))(*inputs(case))
+    inputs = random_inputs(case)
+    found = jit(both_passes(case, functools.partial(tiled_attention, sweep), precision))(*inputs)
+    expected = jax.jit(both_passes(case, _plain))(*inputs)
     tolerance = {"float32": 3e-6, "bfloat16": 2e-2}[precision]
     for name, own, right in zip(
         ("result", *Operands._fields), *jax.device_get((found, expected)), strict=True

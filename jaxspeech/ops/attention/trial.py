@@ -45,7 +45,7 @@ def try_fused(case: Case, precision: Precision, device: Any) -> Verdict:
     """Compares the results and every gradient, for random operands and valid lengths."""
     from jaxspeech.ops.attention import fused  # Pallas is slow to import.
 
-    inputs = jax.device_put(_inputs(case), device)
+    inputs = jax.device_put(random_inputs(case), device)
     expected, twin_ms = _run(case, case.twin, precision, inputs)
     if device.platform == "gpu" and not fused.HAS_GPU_KERNEL:
         return Verdict(twin_ms, fault=f"JAX {jax.__version__} has no Triton back end (the extra `cuda` has)")
@@ -61,7 +61,8 @@ def try_fused(case: Case, precision: Precision, device: Any) -> Verdict:
     return Verdict(twin_ms, fused_ms)
 
 
-def _inputs(case: Case) -> tuple[Operands, np.ndarray, np.ndarray]:
+def random_inputs(case: Case) -> tuple[Operands, np.ndarray, np.ndarray]:
+    """The operands, the valid lengths and the result's gradient."""
     draw: Any = functools.partial(np.random.default_rng(0).standard_normal, dtype=np.float32)
     queries = case.rows, case.heads, case.queries, case.depth
     keys = case.rows, case.heads, case.memory + case.queries, case.depth
