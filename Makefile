@@ -9,7 +9,7 @@ PYTEST = -m tests.isolated -n 2 --dist=worksteal
 # uv compiles no bytecode, so without this every process would compile JAX's source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-tensorflow test-cloud test-gpu-compiler test-accelerator lint docs
+.PHONY: demo test test-slow test-hub test-tensorflow test-cloud test-gpu-compiler test-accelerator lint docs
 
 demo: $(VENV)/.installed
 	@$(VENV)/bin/jaxspeech demo
@@ -19,6 +19,10 @@ test: $(DEVELOPMENT)
 
 test-slow: $(DEVELOPMENT)
 	$(VENV)/bin/python $(PYTEST) -m slow
+
+# These alone use the network, to download Whisper.
+test-hub: $(DEVELOPMENT)
+	$(VENV)/bin/python -m pytest -m hub
 
 # TensorFlow, libtpu and CUDA change how other libraries behave, so each has an environment of its own.
 test-tensorflow:

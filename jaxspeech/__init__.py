@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from jaxspeech.runs.training import train
     from jaxspeech.sweeps.sweeping import sweep
     from jaxspeech.tasks.keywords.detector import Detector
+    from jaxspeech.tasks.transcription.transcript import Transcript
 
 __version__ = "0.2.0"
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "KeywordFolder",
     "Run",
     "TrainingError",
+    "Transcript",
     "UserError",
     "average",
     "download",
@@ -48,6 +50,7 @@ _HOMES = {
     "Detector": "tasks.keywords.detector",
     "KeywordFolder": "compat.tfds_builder",
     "Run": "runs.run",
+    "Transcript": "tasks.transcription.transcript",
     "average": "runs.averaging",
     "download": "data.downloads.install",
     "import_run": "compat.importing",

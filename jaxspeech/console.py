@@ -46,7 +46,7 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], 
         bars.TimeRemainingColumn(),
         console=console,
         transient=True,
-        redirect_stdout=False,
+        redirect_stdout=sys.stdout.isatty(),  # On one terminal, whole lines go above the bar.
         auto_refresh=False,
         disable=not (console.is_terminal or console.is_jupyter),
     ) as bar:

@@ -1,6 +1,7 @@
 """The error that a user can cure, and helpers that word it."""
 
 import difflib
+import importlib.util
 from collections.abc import Iterable
 
 
@@ -25,6 +26,13 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> UserError:
     if near := difflib.get_close_matches(name, choices := sorted(known), n=3):
         return UserError(f"unknown {kind} {name!r}; did you mean {' or '.join(map(repr, near))}?")
     return UserError(f"unknown {kind} {name!r}; choose from: {', '.join(choices) or '(none)'}")
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    """Gives the command that installs an extra, if one of its modules is absent."""
+    for module in modules:
+        if importlib.util.find_spec(module) is None:
+            raise UserError(f"this needs {module}; install it with: pip install 'jaxspeech[{extra}]'")
 
 
 def abridged(items: Iterable[object], limit: int = 5, separator: str = ", ") -> str:

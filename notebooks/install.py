@@ -38,9 +38,17 @@ def jax_requirements(installed: dict[str, str]) -> list[str]:
     return [f"jax[{extra}]" for plugin, extra in JAX_EXTRAS.items() if plugin in installed]
 
 
-def install() -> None:
+def install(extra: str | None = None) -> None:
     before, in_use = versions(), imported()
-    command = [sys.executable, "-m", "pip", "install", "--quiet", str(CHECKOUT), *jax_requirements(before)]
+    command = [
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--quiet",
+        str(CHECKOUT) + f"[{extra}]" * bool(extra),
+        *jax_requirements(before),
+    ]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
         raise RuntimeError(f"pip could not install {CHECKOUT}:\n{done.stderr}")

@@ -1,6 +1,7 @@
 import dataclasses
 import gc
 import importlib.util
+import itertools
 import os
 import re
 
@@ -80,12 +81,25 @@ def digits(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def data_dirs(clips, numbers, sounds, digits):
+def transcripts(tmp_path_factory):
+    """Synthesised whistles by six speakers, and a table that names their contours."""
+    folder, rows = tmp_path_factory.mktemp("transcripts"), ["path,text,speaker"]
+    for speaker, word in itertools.product(range(6), ("rise", "fall")):
+        Sound(synthesis.say(word, speaker, 0), 16_000).save(folder / f"{word}{speaker}.wav")
+        rows.append(f"{word}{speaker}.wav,{word},{speaker}")
+    (folder / "metadata.csv").write_text("\n".join(rows))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def data_dirs(clips, numbers, sounds, digits, transcripts):
     """Data for each entry of `tiny.RECIPES`."""
     return {
         "keyword_cnn": clips,
         "transformer_xl": numbers / "train.en",
         "seq2seq": numbers,
+        "transformer": numbers,
+        "whisper": transcripts,
         "waveforms": sounds,
         "segments": clips,
         "bc_resnet": clips,
@@ -103,6 +117,7 @@ def train(data_dirs):
         if recipe.usr_dir:
             user_code.load(str(recipe.usr_dir))
         defaults = {"data_dir": data_dirs[model], "train_steps": tiny.STEPS, "mesh": tiny.one_device()}
+        defaults["warm_start_from"] = recipe.start
         hparams = recipe.hparams | (hparams or {})
         return jaxspeech.train(
             problem=recipe.problem,

@@ -5,13 +5,23 @@ from typing import NamedTuple
 
 import numpy as np
 
+import jaxspeech
+from jaxspeech import storage
 from jaxspeech.config.hparams import spell
 from jaxspeech.parallel.devices import first_devices
+from jaxspeech.runs.configuring import configure
+from jaxspeech.runs.run import opened
+from tests import whisper_files
 
 BUNDLED = pathlib.Path(__file__).parent / "golden"
 EXAMPLES = pathlib.Path(__file__).parents[1] / "examples"
 STEPS = 8
 RHYTHM = {"log_every": 1, "save_every": 4, "eval_every": 4}
+
+
+def whisper():
+    """The folder of a tiny published Whisper. Copy it before changing it."""
+    return pathlib.Path(storage.cached("test-whisper-v1", whisper_files.SIZES, whisper_files.write))
 
 
 class Recipe(NamedTuple):
@@ -21,12 +31,24 @@ class Recipe(NamedTuple):
     usr_dir: pathlib.Path | None = None
 
     @property
+    def start(self):
+        """What it is fine-tuned from, if anything."""
+        return whisper() if self.problem == "transcribe" else None
+
+    def make_problem(self, data_dir):
+        assets = self.start and opened(jaxspeech.load(self.start)).assets
+        return configure(self.problem, self.model, hparams=self.hparams, data_dir=data_dir).make_problem(
+            assets
+        )
+
+    @property
     def flags(self):
         hparams = ",".join(f"{name}={spell(value)}" for name, value in self.hparams.items())
         return [
             f"--problem={self.problem}",
             f"--hparams={hparams}",
             *[f"--model={self.model}"] * bool(self.model),
+            *[f"--warm_start_from={self.start}"] * bool(self.start),
             *self.own_code,
         ]
 
@@ -82,6 +104,26 @@ RECIPES = {
             "encoder_embedding_size": 6,
             "decoder_embedding_size": 6,
         },
+    ),
+    "transformer": Recipe(
+        "translate",
+        RHYTHM
+        | {"source": "de", "target": "en", "vocab_size": 40, "batch_size": 10, "length_buckets": 1}
+        | {
+            "hidden_size": 8,
+            "filter_size": 8,
+            "num_heads": 2,
+            "num_encoder_layers": 1,
+            "num_decoder_layers": 1,
+        }
+        | {"attention_dropout": 0.1, "relu_dropout": 0.1, "optimizer": "adamw"},
+        "transformer",
+    ),
+    "whisper": Recipe(
+        "transcribe",
+        RHYTHM
+        | whisper_files.SIZES
+        | {"language": "en", "batch_size": 3, "learning_rate": 1e-2, "noise_share": 0.2},
     ),
 }
 _LAYER = {"n_layer": 1, "d_model": 8, "n_head": 2, "d_head": 4, "d_inner": 8, "tgt_len": 16, "mem_len": 8}

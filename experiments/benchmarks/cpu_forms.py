@@ -25,12 +25,13 @@ from jaxspeech.errors import unknown_name
 from jaxspeech.ops import cpu
 from jaxspeech.parallel.devices import Devices, first_devices
 
-_BEAM_SEARCH = "beam search"
+_BEAM_SEARCH, _LISTENING = "beam search", "listening"
 _DEFAULT_TRANSLATOR = Workload("translate", "seq2seq_base", Pairs(8000))
 USED_BY = {
     "bc_resnet_layers": "bc_resnet_3",
     "keyword_cnn_blocks": "keyword_cnn",
     "loop_product": "seq2seq",
+    "on_used_rows": _LISTENING,
     "top_k": _BEAM_SEARCH,
 }
 
@@ -56,7 +57,11 @@ def _compiled(name: str, without: str | None) -> Callable[[], Any]:
     every = cpu.FORMS
     cpu.FORMS = {form: function for form, function in every.items() if form != without}
     try:
-        step = inference.translation(_DEFAULT_TRANSLATOR) if name == _BEAM_SEARCH else _training_step(name)
+        others = {
+            _BEAM_SEARCH: lambda: inference.translation(_DEFAULT_TRANSLATOR),
+            _LISTENING: inference.listening,
+        }
+        step = others[name]() if name in others else _training_step(name)
         jax.block_until_ready(step())
     finally:
         cpu.FORMS = every

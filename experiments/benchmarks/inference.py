@@ -21,7 +21,9 @@ from experiments.benchmarks.random_data import SENTENCE, Pairs, noise
 from experiments.benchmarks.timing import median_ms
 from experiments.benchmarks.workloads import WORKLOADS, Workload
 from jaxspeech.cli.program import Program
+from jaxspeech.decoding.speech import Listener
 from jaxspeech.parallel.devices import Devices, first_devices
+from jaxspeech.runs.configuring import configure
 
 _TOKENS, _SENTENCES, _SECONDS = 128, 64, 20
 
@@ -52,6 +54,14 @@ def translation(workload: Workload) -> Callable[[], Any]:
 def translating() -> float:
     """Sentences a second."""
     return 1000 * _SENTENCES / median_ms(translation(WORKLOADS["seq2seq"]), 3, warm_up=1)
+
+
+def listening() -> Callable[[], Any]:
+    """Encodes a batch of eight windows, of which three are padding, with a random Whisper tiny."""
+    task = configure("transcribe", hparams_set="whisper_tiny").make_task({})
+    listen = Devices(first_devices(1)).cached_jit(Listener.listen, Listener(task.model, 80, 0, (1,)))
+    variables, samples = jax.jit(task.init)(jax.random.key(0)), noise(np.random.default_rng(0), 8 * 480_000)
+    return lambda: listen(variables, samples.reshape(8, -1), np.arange(8) < 5)
 
 
 def detecting() -> float:

@@ -9,5 +9,15 @@ from jaxspeech.audio.waveforms import (
     split_on_silence,
     trim,
 )
+from jaxspeech.audio.whisper_window import whisper_features
 
-__all__ = ["log_mel", "mfcc", "mu_law_decode", "mu_law_encode", "read", "split_on_silence", "trim"]
+__all__ = [
+    "log_mel",
+    "mfcc",
+    "mu_law_decode",
+    "mu_law_encode",
+    "read",
+    "split_on_silence",
+    "trim",
+    "whisper_features",
+]

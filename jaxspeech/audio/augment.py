@@ -4,7 +4,7 @@ Random numbers are drawn with the batch as their first axis, so an example's do 
 """
 
 import dataclasses
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from jaxspeech.audio.features import Features, Waveforms
 from jaxspeech.config.hparams import Group, hparam
 from jaxspeech.ops.dropout import random_bits
 from jaxspeech.ops.per_device import over_rows
-from jaxspeech.ops.shapes import Array, Bool, Float
+from jaxspeech.ops.shapes import Array, Bool, Float, Int
 
 _ECHO_SECONDS = 0.28
 
@@ -36,6 +36,12 @@ class AugmentHParams(Group):
     lowpass_prob: float = hparam(
         0.0, "Chance of cutting the high frequencies, as a telephone or an 8 kHz file does.", least=0, most=1
     )
+
+
+@dataclasses.dataclass(frozen=True)
+class MaskHParams(Group):
+    """SpecAugment."""
+
     time_masks: int = hparam(0, "SpecAugment masks over time. Raw samples get none.", least=0)
     time_mask_width: int = hparam(10, "Most frames in one.", least=0)
     frequency_masks: int = hparam(0, "SpecAugment masks over frequency.", least=0)
@@ -97,23 +103,34 @@ def resample(x: Waveforms, delay: Float[Array, "B 1"], speed: Float[Array, "B 1"
     return left + (place - before) * (right - left)
 
 
-def mask_features(features: Features, hparams: AugmentHParams, *, key: Array) -> Features:
-    """SpecAugment (Park et al., arXiv:1904.08779): stripes over time and over frequency."""
+def mask_features(
+    features: Features, hparams: MaskHParams, lengths: Int[Array, "B"] | None = None, *, key: Array
+) -> Features:
+    """SpecAugment (Park et al., arXiv:1904.08779): stripes over time and over frequency.
+
+    With `lengths`, only so many frames of each example are masked, and all stripes over time hide at most
+    a fifth of them.
+    """
     if not (hparams.time_masks or hparams.frequency_masks):
         return features
     rows, frames, bands, _ = features.shape
     time_key, band_key = jax.random.split(key)
-    in_time = _stripes(rows, frames, hparams.time_masks, hparams.time_mask_width, time_key)
-    in_bands = _stripes(rows, bands, hparams.frequency_masks, hparams.frequency_mask_width, band_key)
-    hidden = in_time[:, :, None, None] | in_bands[:, None, :, None]
+    real: Any = frames if lengths is None else lengths[:, None, None]
+    widest = real if lengths is None else real // (5 * max(hparams.time_masks, 1))
+    over_time = hparams.time_masks, jnp.minimum(hparams.time_mask_width, widest)
+    over_bands = hparams.frequency_masks, min(hparams.frequency_mask_width, bands)
+    in_time = _stripes(rows, frames, real, *over_time, time_key)
+    in_bands = _stripes(rows, bands, bands, *over_bands, band_key)
+    is_real = jnp.arange(frames)[None, :, None] < real
+    hidden = ((in_time[:, :, None] | in_bands[:, None]) & is_real)[..., None]
     filling = features.mean((1, 2), keepdims=True) if hparams.mask_with == "mean" else 0
     return jnp.where(hidden, filling, features)
 
 
-def _stripes(rows: int, size: int, count: int, widest: int, key: Array) -> Bool[Array, "B size"]:
+def _stripes(rows: int, size: int, within: Any, count: int, widest: Any, key: Array) -> Bool[Array, "B size"]:
     draws = jax.random.uniform(key, (rows, count, 2))
-    width = jnp.floor(draws[..., :1] * (min(widest, size) + 1))
-    start = jnp.floor(draws[..., 1:] * (size - width + 1))
+    width = jnp.floor(draws[..., :1] * (widest + 1))
+    start = jnp.floor(draws[..., 1:] * (within - width + 1))
     places = jnp.arange(size)[None, None]
     return ((places >= start) & (places < start + width)).any(axis=1)
 

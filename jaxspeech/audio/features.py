@@ -101,7 +101,17 @@ def mel_filters(sample_rate: int, fft_length: int, bands: int) -> Float[np.ndarr
     They equal `librosa.filters.mel(htk=True, norm=None)`, which takes longer to load than a prediction may.
     """
     top = 2595 * np.log10(1 + sample_rate / 2 / 700)
-    edges = 700 * (10 ** (np.linspace(0, top, bands + 2) / 2595) - 1)
+    return _triangles(700 * (10 ** (np.linspace(0, top, bands + 2) / 2595) - 1), sample_rate, fft_length)
+
+
+def slaney_filters(sample_rate: int, fft_length: int, bands: int) -> Float[np.ndarray, "F bands"]:
+    """`librosa.filters.mel`: triangles of equal area, on a scale that is linear up to 1 kHz, or 15 mels."""
+    mels = np.linspace(0, 15 + 27 * np.log(sample_rate / 2000) / np.log(6.4), bands + 2)
+    edges = 1000 * np.where(mels < 15, mels / 15, 6.4 ** ((mels - 15) / 27))
+    return _triangles(edges, sample_rate, fft_length) * np.float32(2 / (edges[2:] - edges[:-2]))
+
+
+def _triangles(edges: np.ndarray, sample_rate: int, fft_length: int) -> Float[np.ndarray, "F bands"]:
     hertz = np.fft.rfftfreq(fft_length, 1 / sample_rate)[:, None]
     rising = (hertz - edges[:-2]) / (edges[1:-1] - edges[:-2])
     falling = (edges[2:] - hertz) / (edges[2:] - edges[1:-1])

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import math
+import os
 import struct
 from collections.abc import Iterator
 from typing import IO, Any
@@ -31,10 +32,7 @@ def stream(source: PathLike | bytes, sample_rate: int, limit: float = math.inf) 
     import av
 
     def reader(file: IO[bytes]) -> Any:
-        own = _wav_options(file) if file.seekable() else {}
-        options = {"format_whitelist": _FORMATS} | {name: str(value) for name, value in own.items()}
-        any_tags: Any = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
-        return stack.enter_context(av.open(file, "r", options.pop("format", None), options, **any_tags))
+        return stack.enter_context(_container(file))
 
     opener: Any = io.BytesIO if isinstance(source, bytes) else open_bytes
     with opener(source) as file, contextlib.ExitStack() as stack:
@@ -63,6 +61,26 @@ def stream(source: PathLike | bytes, sample_rate: int, limit: float = math.inf) 
 def read(source: PathLike | bytes, sample_rate: int) -> np.ndarray:
     """Decodes a whole file of up to `MAX_SECONDS` into one array. See `stream`."""
     return np.concatenate(list(stream(source, sample_rate, MAX_SECONDS)))
+
+
+def rough_seconds(path: PathLike) -> float:
+    """The length that a local file states or suggests, for a progress bar. It is 0 if there is none."""
+    import av
+
+    if os.path.isfile(path):  # Reading from a pipe would use it up.
+        unusable = av.FFmpegError, OSError, ValueError, struct.error
+        with contextlib.suppress(*unusable), open_bytes(path) as file, _container(file) as container:
+            return (container.duration or 0) / 1e6
+    return 0
+
+
+def _container(file: IO[bytes]) -> Any:
+    import av
+
+    own = _wav_options(file) if file.seekable() else {}
+    options = {"format_whitelist": _FORMATS} | {name: str(value) for name, value in own.items()}
+    any_tags: Any = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
+    return av.open(file, "r", options.pop("format", None), options, **any_tags)
 
 
 def _samples(container: Any, index: int) -> Iterator[tuple[np.ndarray, int]]:

@@ -27,7 +27,7 @@ def find(folder: PathLike) -> list[str]:
 
     The log names the other files, except for notes and tables.
     """
-    suffixes = {name: os.path.splitext(name)[1].lower() for name in _walk(folder, frozenset())}
+    suffixes = {name: os.path.splitext(name)[1].lower() for name in walk(folder)}
     known = SUFFIXES | _NOTES
     if others := [name for name, suffix in suffixes.items() if suffix not in known and name != "LICENSE"]:
         log.warning("passing over files in %s that have no suffix of audio: %s", folder, abridged(others))
@@ -36,7 +36,7 @@ def find(folder: PathLike) -> list[str]:
 
 def has_audio(path: PathLike) -> bool:
     """Whether it is an audio file, or a folder with one at any depth."""
-    names = _walk(path, frozenset()) if as_path(path).is_dir() else [os.fspath(path)]
+    names = walk(path) if as_path(path).is_dir() else [os.fspath(path)]
     return any(os.path.splitext(name)[1].lower() in SUFFIXES for name in names)
 
 
@@ -49,7 +49,7 @@ def search(path: str) -> list[str]:
     raise UserError(f"{path} has no audio files")
 
 
-def _walk(folder: PathLike, above: frozenset[str]) -> Iterator[str]:
+def walk(folder: PathLike, above: frozenset[str] = frozenset()) -> Iterator[str]:
     """The relative name of each file. Names are many times faster to make than paths."""
     real = os.fspath(folder) if is_remote(folder) else os.path.realpath(folder)
     if real in above:  # A link back up the tree.
@@ -61,6 +61,6 @@ def _walk(folder: PathLike, above: frozenset[str]) -> Iterator[str]:
         raise UserError(f"cannot list {folder}: {error.strerror or error}") from None
     for name, is_folder in children:
         if is_folder:
-            yield from (f"{name}/{inner}" for inner in _walk(os.path.join(folder, name), above | {real}))
+            yield from (f"{name}/{inner}" for inner in walk(os.path.join(folder, name), above | {real}))
         else:
             yield name

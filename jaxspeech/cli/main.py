@@ -9,7 +9,8 @@ import jaxspeech
 from jaxspeech.errors import unknown_name
 
 COMMANDS = (
-    "train evaluate predict detect generate export report sweep average plan import download list demo"
+    "train evaluate predict transcribe detect generate export "
+    "report sweep average plan import download list demo"
 ).split()
 _RENAMED = {"import": "importing", "list": "listing"}  # Python has its own use for these words.
 
@@ -20,7 +21,7 @@ def command(name: str) -> ModuleType:
 
 
 def usage() -> str:
-    lines = "\n".join(f"  {name:10}{command(name).program.doc.splitlines()[0]}" for name in COMMANDS)
+    lines = "\n".join(f"  {name:12}{command(name).program.doc.splitlines()[0]}" for name in COMMANDS)
     return f"usage: jaxspeech COMMAND [flags]\n\n{lines}\n\n`jaxspeech COMMAND --help` shows its flags."
 
 

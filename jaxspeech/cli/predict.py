@@ -7,6 +7,8 @@ A language model prints a JSON line of scores for each line of the files, or of 
 
 A translation run prints a line for each line. Lines from a terminal or a pipe are answered as they come.
 
+A run of Whisper prints a JSON line for each audio file, as `transcribe --format=json` does.
+
 Example:
   jaxspeech predict --run=run one.wav more_clips/
 """

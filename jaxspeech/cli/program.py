@@ -101,7 +101,7 @@ class Program:
                 print(self.help())
                 return 0
             paths = self.parse(arguments)
-            self._set_up()
+            self.set_up()
             return action(self.flags, paths) or 0
         except (UserError, TrainingError) as error:
             print_error(error)
@@ -116,7 +116,8 @@ class Program:
             print_error(storage.cause(error))
             return 1
 
-    def _set_up(self) -> None:
+    def set_up(self) -> None:
+        """Tunes the process, and loads the user's code."""
         gc.set_threshold(100_000)  # At the default of 700, collecting takes a seventh of start-up.
         atexit.register(gc.freeze)  # And collecting at the exit takes a quarter of a second.
         from jaxspeech.parallel import allocator
@@ -125,7 +126,7 @@ class Program:
         allocator.keep_freed_memory()
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
-        if place := getattr(self.flags, "usr_dir", None):
+        if place := "usr_dir" in self.flags and self.flags["usr_dir"].value:
             from jaxspeech.runs import user_code
 
             user_code.load(place)

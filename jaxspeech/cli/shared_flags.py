@@ -31,6 +31,12 @@ def define_recipe(program: Program) -> None:
     define_user_code(program)
 
 
+def define_warm_start(program: Program) -> None:
+    program.string(
+        "warm_start_from", None, "A run, checkpoint or hf:OWNER/NAME whose weights a new run takes."
+    )
+
+
 def define_devices(program: Program, *, hosts: bool = True) -> None:
     """These have groups of their own, so define them after the common flags."""
     program.group("Devices")
@@ -68,8 +74,11 @@ def join_detected_hosts(timeout: int = 300) -> None:
         sys.stdout = open(os.devnull, "w")  # noqa: SIM115
 
 
-def define_run(program: Program, *, required: bool = True) -> None:
-    program.string("run", None, "A run folder, or pretrained for the packaged model.", required=required)
+def define_run(program: Program, *, required: bool = True, default: str | None = None) -> None:
+    kinds = (
+        "A run folder; pretrained, for the packaged keyword model; or Whisper, as hf:OWNER/NAME or a folder."
+    )
+    program.string("run", default, kinds, required=required and not default)
     program.string("step", None, "A number, latest or best. By default the best, if any, or the latest.")
     define_user_code(program)
 

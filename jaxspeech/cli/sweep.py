@@ -33,6 +33,7 @@ program = Program(__doc__, takes_hp=True)
 program.string("data_dir", None, "Where the data is.", required=True)
 program.string("output_dir", None, "The folder of the sweep.", required=True)
 shared_flags.define_recipe(program)
+shared_flags.define_warm_start(program)
 define_search(program, required=True)
 shared_flags.define_devices(program, hosts=False)
 
@@ -47,6 +48,7 @@ def search(flags: Flags, hparams: dict[str, Any], mesh: Any) -> int:
     if flags.maximize is not None:
         hparams = {**hparams, "minimize_metric": not flags.maximize}
     recipe = pick(flags, "problem", "data_dir", "output_dir", "model", "hparams_set", "random_seed")
+    recipe |= pick(flags, "warm_start_from")
     trials = pick(flags, "hparams_range", "trials", "prune")
     print(jaxspeech.sweep(hparams=hparams, mesh=mesh, **recipe, **trials))
     return 0

@@ -17,7 +17,7 @@ def make_program(doc: str | None) -> Program:
     made.string("data_dir", None, "Where the data is. Only --generate_data writes there.")
     made.string("output_dir", None, "The run folder.")
     shared_flags.define_recipe(made)
-    made.string("warm_start_from", None, "A run or checkpoint whose weights a new run starts from.")
+    shared_flags.define_warm_start(made)
     sweep.define_search(made)
     shared_flags.define_devices(made, hosts=False)
     for title, flags in t2t_flags.GROUPS.items():

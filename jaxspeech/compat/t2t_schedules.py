@@ -86,7 +86,7 @@ def choose(flags: FlagValues) -> Schedule:
         raise UserError("this schedule needs --decode_from_file")
     if flags.hparams_range:
         for name in _FOR_TRAINING:
-            if flags[name].value:
+            if flags[name].value and name != "warm_start_from":
                 raise UserError(f"--{name} cannot go with --hparams_range")
         if flags.schedule not in ("train_and_evaluate", "continuous_train_and_eval"):
             raise UserError(f"--schedule={flags.schedule} cannot go with --hparams_range")

@@ -28,6 +28,7 @@ class Traits:
       must_divide: Hparams that the size of the mesh's `model` axis must divide.
       width: The hparam that is the model's width, for the `noam` schedule.
       shares_sources: Whether `EncoderDecoder.step` takes one encoded source for all of its hypotheses.
+      caches: Whether `EncoderDecoder.encode` also takes the most steps that will follow, to size a cache.
     """
 
     axes: Mapping[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
@@ -37,6 +38,7 @@ class Traits:
     must_divide: tuple[str, ...] = ()
     width: str | None = None
     shares_sources: bool = False
+    caches: bool = False
 
     def axes_of(self, name: str) -> tuple[str, ...]:
         return next((axes for pattern, axes in self.axes.items() if matches(name, [pattern])), ())

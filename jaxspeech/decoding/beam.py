@@ -46,6 +46,17 @@ class BeamHParams(Group):
     )
 
 
+class Controls(NamedTuple):
+    """The token that a search starts after, the one that ends it, and the first id that it may propose."""
+
+    start: Any = GO
+    end: int = EOS
+    first_proposed: int = EOS
+
+
+_SENTENCES = Controls()
+
+
 class Trace(NamedTuple):
     """Each step's survivors, best first. `final` is the score of one that may be an answer, or else -inf."""
 
@@ -92,6 +103,7 @@ def search(
     *,
     n_best: int = 1,
     attention_width: int = 0,
+    controls: Controls = _SENTENCES,
 ) -> Trace:
     """Searches until no sentence's `n_best` answers can change, so stopping early alters no result.
 
@@ -107,7 +119,7 @@ def search(
         sources,
         jax.tree.map(lambda x: jnp.repeat(x[:, None], beam, axis=1), state),
         limits,
-        last=jnp.full((rows, beam), GO),
+        last=jnp.full((rows, beam), controls.start),
         scores=jnp.full((rows, beam), -jnp.inf).at[:, 0].set(0),
         ended=jnp.zeros((rows, beam), bool),
         best=jnp.full((rows, n_best), -jnp.inf),
@@ -115,7 +127,7 @@ def search(
     )
 
     def extend(now: tuple[Array, _Beams]) -> tuple[Array, _Beams]:
-        return now[0] + 1, _extend(advance, hparams, *now)
+        return now[0] + 1, _extend(advance, hparams, controls, *now)
 
     def run(step: Array, beams: _Beams, until: int) -> tuple[Array, _Beams]:
         return jax.lax.while_loop(lambda now: _undecided(hparams, *now).sum() > until, extend, (step, beams))
@@ -129,12 +141,12 @@ def search(
     return jax.tree.map(lambda whole, part: whole.at[chosen].set(part), beams.trace, rest.trace)
 
 
-def _extend(advance: Advance, hparams: BeamHParams, step: Array, now: _Beams) -> _Beams:
+def _extend(advance: Advance, hparams: BeamHParams, controls: Controls, step: Array, now: _Beams) -> _Beams:
     (rows, beam), length, limits = now.last.shape, step + 1, now.limits[:, None]
     flat = jax.tree.map(lambda x: x.reshape(rows * beam, *x.shape[2:]), (now.state, now.last))
     state, log_probs, attention = advance(now.sources, *flat)
-    # Each hypothesis proposes its likeliest tokens before rewards. PAD and GO are never proposed.
-    control = (jnp.arange(log_probs.shape[1]) <= GO)[None] & ~now.ended.reshape(-1, 1)
+    # Each hypothesis proposes its likeliest tokens before rewards.
+    control = (jnp.arange(log_probs.shape[1]) < controls.first_proposed)[None] & ~now.ended.reshape(-1, 1)
     width = min(beam, log_probs.shape[1])
     proposals = _top_k(jnp.where(control, -jnp.inf, log_probs), width)
     by_sentence = jax.tree.map(lambda x: x.reshape(rows, beam, *x.shape[1:]), (state, attention, proposals))
@@ -144,12 +156,12 @@ def _extend(advance: Advance, hparams: BeamHParams, step: Array, now: _Beams) ->
     parents, tokens = chosen // width, _pick(tokens.reshape(rows, -1), chosen)
 
     past_end = _pick(now.ended, parents)
-    answers = ~past_end & (length <= limits) & ((tokens == EOS) | (length == limits))
+    answers = ~past_end & (length <= limits) & ((tokens == controls.end) | (length == limits))
     final = jnp.where(answers, scores / _penalty(hparams, length), -jnp.inf)
     record = Trace(tokens, parents, final, _pick(attention[..., : now.trace.attention.shape[-1]], parents))
-    ended = past_end | (tokens == EOS)
+    ended = past_end | (tokens == controls.end)
     return now._replace(
-        state=jax.tree.map(lambda x: _pick(x, parents), state),
+        state=state if beam == 1 else jax.tree.map(lambda x: _pick(x, parents), state),
         last=tokens,
         scores=jnp.where(ended & hparams.retire_finished, -jnp.inf, scores),
         ended=ended,

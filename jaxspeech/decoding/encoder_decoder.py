@@ -61,6 +61,11 @@ def attends(model: Any) -> bool:
     return getattr(model, "attends", True)
 
 
+def encode(model: Any, variables: Mapping[str, Any], source: Array, steps: int) -> tuple[Any, Any]:
+    """The encoded source, and a first state that has room for `steps` tokens."""
+    return model.apply(variables, source, *[steps] * traits_of(model).caches, method="encode")
+
+
 @dataclasses.dataclass(frozen=True)
 class Search:
     """What a compiled search depends on. The models' log-probabilities and attention weights are averaged."""
@@ -84,7 +89,7 @@ class Search:
         """`variables` has an entry for each model."""
         models, attending = self.models, sum(map(attends, self.models))
         members = zip(models, variables, strict=True)
-        encodings = [model.apply(weights, source, method="encode") for model, weights in members]
+        encodings = [encode(model, weights, source, self.steps) for model, weights in members]
         encoded, starts = zip(*encodings, strict=True)
 
         def step(model: Any, weights: Any, encoded: Any, state: Any, tokens: Array) -> Any:
@@ -98,5 +103,5 @@ class Search:
             log_probs = functools.reduce(jnp.add, map(jax.nn.log_softmax, logits)) / len(models)
             return states, log_probs, functools.reduce(jnp.add, weights) / max(attending, 1)
 
-        kept = {"n_best": self.n_best, "attention_width": source.shape[1] * self.attention}
+        kept: Any = {"n_best": self.n_best, "attention_width": source.shape[1] * self.attention}
         return beam.search(advance, encoded, starts, limits, self.steps, self.hparams, **kept)

@@ -1,6 +1,5 @@
 """Writing a model as StableHLO, ONNX, a SavedModel or safetensors, and checking it against the run."""
 
-import importlib.util
 import json
 import logging
 import pathlib
@@ -14,10 +13,10 @@ from etils import epath
 
 from jaxspeech import storage
 from jaxspeech.audio.features import dft_as_product
-from jaxspeech.errors import UserError, unknown_name
+from jaxspeech.errors import UserError, require_extra, unknown_name
 from jaxspeech.ops import forms
 from jaxspeech.ops.attention.dispatch import whole_attention
-from jaxspeech.tasks.serving import Function, Serving
+from jaxspeech.tasks.serving import Function, Serving, Weights
 
 log = logging.getLogger(__name__)
 
@@ -89,10 +88,7 @@ def check_available(format: str) -> None:
     """Refuses an unknown format, and one whose libraries are not installed."""
     if format not in _NEEDS:
         raise unknown_name("format", format, _NEEDS)
-    for module in _NEEDS[format]:
-        if importlib.util.find_spec(module) is None:
-            extra = format.replace("_", "-")
-            raise UserError(f"the format {format} needs {module}; install jaxspeech[{extra}]")
+    require_extra(format.replace("_", "-"), *_NEEDS[format])
 
 
 def write(serving: Serving, format: str, output: epath.Path, about: Mapping[str, Any]) -> epath.Path:
@@ -108,25 +104,23 @@ def write(serving: Serving, format: str, output: epath.Path, about: Mapping[str,
         return _publish(stage, serving.files, format, output, serving.main)
 
 
-def write_weights(
-    weights: Mapping[str, Any], files: Mapping[str, Any], output: epath.Path, about: Mapping[str, Any]
-) -> epath.Path:
-    """Exports named arrays as `model.safetensors`. `files` are as in `Serving`."""
+def write_weights(weights: Weights, output: epath.Path, about: Mapping[str, Any]) -> epath.Path:
+    """Exports named arrays as `model.safetensors`."""
     from safetensors.numpy import load_file, save_file
 
-    if "export" in files:
+    if {"export", MANIFEST} & weights.files.keys():
         raise UserError(f"an asset named export would replace {MANIFEST}; give it another name")
 
     def stage(folder: pathlib.Path) -> dict[str, Any]:
-        arrays = {name: np.asarray(x, order="C") for name, x in weights.items()}
-        save_file(arrays, path := folder / "model.safetensors")
+        arrays = {name: np.asarray(x, order="C") for name, x in weights.arrays.items()}
+        save_file(arrays, path := folder / "model.safetensors", weights.metadata)
         found = load_file(path)
         for name, array in arrays.items():
             if not np.array_equal(found[name], array):
                 raise UserError(f"the exported {name} differs from the run, so nothing was written")
         return {**about, "weights": {name: _described(x.shape, x.dtype) for name, x in arrays.items()}}
 
-    return _publish(stage, files, "safetensors", output, "model")
+    return _publish(stage, weights.files, "safetensors", output, "model")
 
 
 def _publish(
@@ -150,7 +144,7 @@ def _publish(
         files[output.name] = files.pop(prefix + (paths[0].name if len(paths) == 1 else f"{main}.{format}"))
     for name, content in extras.items():
         if isinstance(content, bytes):
-            files[f"{prefix}{name}.model"] = content
+            files[prefix + (name if "." in name else f"{name}.model")] = content
         else:
             files[f"{prefix}{name}.json"] = json.dumps(content).encode()
     manifest["sha256"] = {name: storage.sha256(files[name]) for name in sorted(files)}

@@ -7,7 +7,9 @@ In shapes, B counts the examples in a batch, T and S are lengths, and D is a wid
 from jaxspeech.models.bc_resnet import BcResNet, BcResNetHParams
 from jaxspeech.models.keyword_cnn import KeywordCNN, KeywordCNNHParams
 from jaxspeech.models.seq2seq import Seq2Seq, Seq2SeqHParams
+from jaxspeech.models.transformer import Transformer, TransformerHParams
 from jaxspeech.models.transformer_xl import TransformerXL, TransformerXLHParams
+from jaxspeech.models.whisper import Whisper, WhisperHParams
 
 __all__ = [
     "BcResNet",
@@ -16,6 +18,10 @@ __all__ = [
     "KeywordCNNHParams",
     "Seq2Seq",
     "Seq2SeqHParams",
+    "Transformer",
+    "TransformerHParams",
     "TransformerXL",
     "TransformerXLHParams",
+    "Whisper",
+    "WhisperHParams",
 ]

@@ -2,7 +2,8 @@
 
 In the shapes, B counts the examples in a batch, T and S are lengths, and V is the size of the vocabulary.
 In training a module may draw from the `dropout` stream. If it has a `dtype` field, the trainer sets that to
-the run's precision. To be exported, it must take sizes from `x.shape`, since `len(x)` cannot be symbolic.
+the run's precision. Parameters that its attribute `frozen` names, as the hparam `freeze` would, are never
+trained. To be exported, it must take sizes from `x.shape`, since `len(x)` cannot be symbolic.
 """
 
 import inspect
@@ -58,6 +59,35 @@ class EncoderDecoder(Protocol):
         self, encoded: Any, state: Any, previous: Int[Array, "B"]
     ) -> tuple[Any, Float[Array, "B V"], Float[Array, "B S"]]:
         """The next state, logits and attention weights. Without attention: zeros, and `attends = False`."""
+
+
+class SpeechModel(Protocol):
+    """A model for `transcribe`. It is built from the rank of LoRA, and its hparams extend `WindowHParams`."""
+
+    def __call__(
+        self, features: Float[Array, "B 2*S F"], previous: Int[Array, "B T"], *, train: bool
+    ) -> Float[Array, "B T D"]:
+        """The decoder's output after each token."""
+
+    def logits(self, outputs: Float[Array, "... D"]) -> Float[Array, "... V"]:
+        """The logits of the next token."""
+
+    def encode(self, features: Float[Array, "B 2*S F"]) -> Any:
+        """The encoded audio: a pytree of arrays with the batch first."""
+
+    def initial_cache(self, rows: int, steps: int) -> Any:
+        """The state before the first of up to `steps` tokens."""
+
+    def extend(
+        self, source: Any, cache: Any, tokens: Int[Array, "N T"]
+    ) -> tuple[Float[Array, "N T D"], Any, list[Float[Array, "N H T S"]]]:
+        """Outputs, the new cache and each layer's attention, for N hypotheses: as many for each source."""
+
+    def adopt(self, fresh: Mapping[str, Any], source: Mapping[str, Any]) -> Mapping[str, Any]:
+        """A warm start's variables, from fresh ones and those of another run."""
+
+    def published(self, variables: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The variables to export."""
 
 
 class OwnLoss(Protocol):

@@ -7,6 +7,7 @@ device. Under `over_rows` it sees the local rows alone. Without a mesh in scope 
 from collections.abc import Callable
 from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.sharding import PartitionSpec
@@ -41,7 +42,8 @@ def over_rows(function: Callable[..., Any], *, shared: int = 0, total: Any = Fal
     """
 
     def local(*arguments: Any) -> Any:
-        result = function(*arguments)
+        with nn.logical_axis_rules(()):  # On one device there is nothing left to place.
+            result = function(*arguments)
         return jax.tree.map(lambda add, x: jax.lax.psum(x, DATA_AXIS) if add else x, total, result)
 
     def call(*arguments: Any) -> Any:

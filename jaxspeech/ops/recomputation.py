@@ -25,12 +25,13 @@ def _is_fused_attention(primitive: Any, *_: Any, **__: Any) -> bool:
 
 
 _policies = jax.checkpoint_policies
-_COSTLY = _policies.save_from_both_policies(
+COSTLY = _policies.save_from_both_policies(
     _policies.dots_with_no_batch_dims_saveable,
     _policies.save_from_both_policies(_policies.save_only_these_names(_KEPT), _is_fused_attention),
 )
+"""The policy of `keeping_products`, for `nn.remat`."""
 
 
 def keeping_products(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, whose gradient keeps its dense layers' products and its attention, and nothing else."""
-    return jax.checkpoint(function, policy=_COSTLY)
+    return jax.checkpoint(function, policy=COSTLY)

@@ -5,9 +5,12 @@ from jaxspeech.models import transformer_xl as xl
 from jaxspeech.models.bc_resnet import BcResNet, BcResNetHParams
 from jaxspeech.models.keyword_cnn import KeywordCNN, KeywordCNNHParams
 from jaxspeech.models.seq2seq import Seq2Seq, Seq2SeqHParams
+from jaxspeech.models.transformer import Transformer, TransformerHParams
+from jaxspeech.models.whisper import Whisper, WhisperHParams
 from jaxspeech.recipes.catalogue import MODELS, RANGES, ModelEntry, Use
 from jaxspeech.tasks.keywords.task import Classification
 from jaxspeech.tasks.language.task import LanguageModelling, WaveformModelling
+from jaxspeech.tasks.transcription.task import Transcription
 from jaxspeech.tasks.translation.task import Translation
 
 _USES: dict[str, dict[type, Use]] = {
@@ -19,12 +22,16 @@ _USES: dict[str, dict[type, Use]] = {
         Classification: Use(xl.TransformerXLClassifier, xl.ClassifierHParams, "transformer_xl_clips"),
     },
     "seq2seq": {Translation: Use(Seq2Seq, Seq2SeqHParams, "seq2seq_base")},
+    "transformer": {Translation: Use(Transformer, TransformerHParams, "transformer_small_corpus")},
+    "whisper": {Transcription: Use(Whisper, WhisperHParams, "whisper_base")},
 }
 _SUMMARIES = {
     "bc_resnet": "A small residual network that filters frequency and time separately.",
     "keyword_cnn": "Four convolutional blocks on a spectrogram.",
     "transformer_xl": "A transformer with a memory of earlier segments.",
     "seq2seq": "An LSTM encoder and decoder, with attention.",
+    "transformer": "An encoder and decoder that are made of attention.",
+    "whisper": "A transformer from speech to text, to fine-tune.",
 }
 for _name, _uses in _USES.items():
     MODELS.add(_name, ModelEntry(_SUMMARIES[_name], _uses))

@@ -13,8 +13,9 @@ from jaxspeech import console, pretrained, storage
 from jaxspeech.config.hparams import spell
 from jaxspeech.data.batches import SPLITS, Split
 from jaxspeech.errors import MissingDataError, unknown_name
+from jaxspeech.runs.published import Published
 from jaxspeech.runs.run import Run, as_run, opened
-from jaxspeech.storage import PathLike
+from jaxspeech.storage import PathLike, hub
 from jaxspeech.tasks.base import Showing
 from jaxspeech.text import page
 from jaxspeech.text.page import Html, tag
@@ -55,7 +56,11 @@ def report(
     if split not in SPLITS:
         raise unknown_name("split", split, SPLITS)
     given = list(map(as_run, runs if isinstance(runs, Sequence) and not isinstance(runs, str) else [runs]))
-    own_folder = "." if given[0].path == pretrained.FOLDER else given[0].path
+    own_folder = (
+        "."
+        if given[0].path == pretrained.FOLDER or isinstance(opened(given[0]), Published)
+        else given[0].path
+    )
     path = storage.absolute(output or own_folder)
     path = path / "report.html" if path.is_dir() else storage.make_folder(path.parent) / path.name
     named = _named(given)
@@ -94,9 +99,10 @@ def report(
 
 def _named(runs: Sequence[Run]) -> dict[str, Run]:
     """Names the runs by the ends of their paths that differ, and by their steps if the paths are equal."""
-    levels = zip(*(run.path.parent.parts for run in runs), strict=False)
+    on_hub = {run: name for run in runs if hub.is_hub_name(name := opened(run).name)}
+    levels = zip(*(run.path.parent.parts for run in runs if run not in on_hub), strict=False)
     common = len(list(itertools.takewhile(lambda parts: len(set(parts)) == 1, levels)))
-    names = ["/".join(run.path.parts[common:]) for run in runs]
+    names = [on_hub.get(run) or "/".join(run.path.parts[common:]) for run in runs]
     pairs = zip(names, runs, strict=True)
     return {name if names.count(name) == 1 else f"{name} at {run.step}": run for name, run in pairs}
 

@@ -10,6 +10,7 @@ from jaxspeech.config.hparams import spell
 from jaxspeech.errors import UserError, abridged
 from jaxspeech.runs.folder import RunFolder
 from jaxspeech.runs.opened import Opened
+from jaxspeech.runs.published import Published
 from jaxspeech.runs.run import Run, as_run, load, opened
 from jaxspeech.storage import PathLike
 
@@ -57,6 +58,8 @@ def average(
 
 
 def _checkpoints_of(run: Run, last: int | None) -> list[Run | PathLike]:
+    if isinstance(opened(run), Published):
+        raise UserError(f"{opened(run).name} has one set of weights; name the others to average it with")
     checkpoints = opened(run).checkpoints
     steps = checkpoints.steps()
     if last is not None and not 1 <= last <= len(steps):
@@ -72,6 +75,6 @@ def _check_alike(first: Opened, other: Opened) -> None:
     if first.assets != other.assets:
         causes.append("their labels, vocabularies or statistics differ")
     if told := abridged(causes, 3, "; "):
-        raise UserError(f"cannot average {first.folder.path} with {other.folder.path}: {told}")
+        raise UserError(f"cannot average {first.name} with {other.name}: {told}")
     if first.config.random_seed != other.config.random_seed:
-        log.warning("%s has another seed; weights that did not start alike average badly", other.folder.path)
+        log.warning("%s has another seed; weights that did not start alike average badly", other.name)

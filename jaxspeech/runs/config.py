@@ -235,10 +235,15 @@ class Config:
         sharding.check(devices.mesh, self.traits, values)
         if hparams[OptimizerHParams].optimizer == "own" and not optimizer:
             raise UserError("optimizer=own means an optax optimiser; give that to `train` as `optimizer`")
-        step = TrainStep(
+        task, weights = (
             dataclasses.replace(self, hparams=hparams).make_task(assets, mixed=True),
+            hparams[WeightHParams],
+        )
+        step = TrainStep(
+            task,
             optimizer or make_optimizer(hparams[OptimizerHParams], precision, self.traits),
-            **vars(hparams[WeightHParams]),
+            ema_decay=weights.ema_decay,
+            freeze=(*weights.freeze, *getattr(task.model, "frozen", ())),
             accumulate=hparams[ShardingHParams].accumulate,
             keeps_statistics=not hparams[ScheduleHParams].learning_rate,
             gather_on=devices.mesh if hparams[ShardingHParams].fully_sharded else None,

@@ -52,6 +52,11 @@ def configure(
         if "train_steps" in overrides:
             raise UserError("train_steps is given twice: on its own and among the hparams")
         overrides["train_steps"] = train_steps
+    if named.values.get("batch_tokens") and "batch_size" in overrides and "batch_tokens" not in overrides:
+        raise UserError(
+            f"{hparams_set} counts a batch in tokens, so give batch_tokens={overrides['batch_size']}; "
+            "to count pairs with batch_size, also give batch_tokens=none"
+        )
     # An override should show in evaluation too, so it displaces what the set replaces it with there.
     displaced = {other: None for name, other in defaults.replacements().items() if name in overrides}
     inherited, resumed = {}, False

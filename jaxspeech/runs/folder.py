@@ -12,7 +12,7 @@ from jaxspeech.runs import assets
 from jaxspeech.storage import PathLike
 
 FORMAT = 2
-_VERSION = "jaxspeech_run_format"
+VERSION = "jaxspeech_run_format"
 _ENTRIES = {
     *("config.json", "hparams.json", "calibration.json", "assets", "checkpoints", "export"),
     *("metrics.jsonl", "evaluations.jsonl", "tensorboard", "profile"),
@@ -63,7 +63,7 @@ class RunFolder:
             raise UserError(f"{self.path} already holds a run; choose another output_dir")
 
     def read_config(self) -> dict[str, Any]:
-        return {name: value for name, value in self._read_versioned().items() if name != _VERSION}
+        return {name: value for name, value in self._read_versioned().items() if name != VERSION}
 
     def _read_versioned(self) -> dict[str, Any]:
         if not self._config.exists():
@@ -71,7 +71,7 @@ class RunFolder:
                 f"{self.path} is not a run: it has no config.json; give the output_dir of `train` or `import`"
             )
         stored = storage.read_json(self._config)
-        version = stored.get(_VERSION) if isinstance(stored, dict) else None
+        version = stored.get(VERSION) if isinstance(stored, dict) else None
         if not isinstance(version, int):
             raise UserError(f"{self._config} was not written by jaxspeech; choose another folder")
         if version > FORMAT:
@@ -82,10 +82,10 @@ class RunFolder:
 
     def write_config(self, config: Mapping[str, Any]) -> None:
         """A run of format 1 first gets the checksums that its assets lack."""
-        if self._config.exists() and self._read_versioned()[_VERSION] < 2:
+        if self._config.exists() and self._read_versioned()[VERSION] < 2:
             self.write_assets(self.read_assets())
         storage.write_json(self.path / "hparams.json", config["hparams"])
-        storage.write_json(self._config, {_VERSION: FORMAT, **config})
+        storage.write_json(self._config, {VERSION: FORMAT, **config})
 
     def read_calibration(self) -> dict[str, Any]:
         """Empty if the run has none."""
@@ -98,7 +98,7 @@ class RunFolder:
         return storage.Staged(self.path / name)
 
     def read_assets(self) -> Assets:
-        return assets.read(self._assets, has_checksums=self._read_versioned()[_VERSION] >= 2)
+        return assets.read(self._assets, has_checksums=self._read_versioned()[VERSION] >= 2)
 
     def write_assets(self, values: Assets) -> None:
         assets.write(self._assets, values)

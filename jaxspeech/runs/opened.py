@@ -27,10 +27,12 @@ from jaxspeech.runs.folder import RunFolder
 from jaxspeech.storage import PathLike
 from jaxspeech.tasks.base import AutoregressiveHParams, Task, Variables
 from jaxspeech.tasks.predictor import Predictor
+from jaxspeech.tasks.transcription.predictor import Transcriber
 from jaxspeech.training import state
 from jaxspeech.training.checkpoint_writer import CheckpointWriter
 from jaxspeech.training.checkpoints import Checkpoints
 from jaxspeech.training.evaluation import Evaluator
+from jaxspeech.training.metrics import Row, read
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -42,20 +44,29 @@ class Opened:
     read their shards when they first compute together, and whole arrays only if asked for those.
     """
 
+    is_changed = False
+
     def __init__(self, path: PathLike, step: int | str | None = None, mesh: MeshLike = None) -> None:
-        cache_compilations()
         self.folder = RunFolder(pretrained.resolve(path))
+        self.path, self.name = self.folder.path, str(self.folder.path)
         self.config = Config.from_json(self.folder.read_config())
         self.assets = self.folder.read_assets()
         self.calibration = self.folder.read_calibration()
-        self.devices = Devices(mesh)
-        sharding.check(self.devices.mesh, self.config.traits, self.config.hparams.values())
+        self._use(mesh)
         self.checkpoints = Checkpoints(self.folder.checkpoints)
         self.step = self.checkpoints.choose(step)
         is_one_host = self.devices.whole.is_fully_addressable
         self._arrays = self.checkpoints.read_served(self.step) if is_one_host else None
         self.is_stored = True
+
+    def _use(self, mesh: MeshLike) -> None:
+        cache_compilations()
+        self.devices = Devices(mesh)
+        sharding.check(self.devices.mesh, self.config.traits, self.config.hparams.values())
         self._predictors: dict[tuple[int, tuple[Opened, ...]], Predictor] = {}
+
+    def history(self) -> list[Row]:
+        return sorted(read(self.folder.metrics) + read(self.folder.evaluations), key=lambda row: row["step"])
 
     @property
     def arrays(self) -> Arrays:
@@ -70,6 +81,7 @@ class Opened:
         vars(changed).pop("variables", None)
         vars(changed).pop("task", None)
         changed._arrays, changed._predictors, changed.calibration, changed.is_stored = arrays, {}, {}, False
+        changed.is_changed = True
         return changed
 
     def save(self, folder: RunFolder, others: Mapping[str, Any] = {}) -> None:
@@ -91,11 +103,11 @@ class Opened:
         return self._placed(self.task)
 
     def on_host(self) -> Variables:
-        return state.unflatten(self.arrays, _shapes(self.task))
+        return state.unflatten(self.arrays, shapes_of(self.task))
 
     def on_mesh(self, task: Task, mesh: Mesh, *, fully_sharded: bool) -> Variables:
         """A new copy of the variables, which must fit `task`. Every host of the mesh must ask at once."""
-        shapes = _shapes(task)
+        shapes = shapes_of(task)
         places = sharding.shardings(shapes, mesh, task.traits, fully_sharded=fully_sharded)
         wanted = state.with_shardings(shapes, places)
 
@@ -133,10 +145,20 @@ class Opened:
             self._predictors[index, ensemble] = made
         return self._predictors[index, ensemble], rest
 
+    def transcriber(self, options: Overrides) -> tuple[Transcriber, dict[str, Any]]:
+        """`predictor`, if the run is one of speech to text."""
+        predictor, rest = self.predictor(options)
+        if not isinstance(predictor, Transcriber):
+            raise UserError(
+                f"{self.name} is {self.config.model} on {self.config.problem}, which cannot transcribe; "
+                "give a run of Whisper, such as hf:openai/whisper-base"
+            )
+        return predictor, rest
+
     def problem(self, data_dir: PathLike | None = None, given: Collection[str] = ()) -> Problem:
         """The run's data, by default from where it was trained. `given` names the user's own hparams."""
         config = self.config.for_evaluation().with_data(data_dir)
-        return stored_data.read(self.folder.path, self.config, self.assets, config, given)
+        return stored_data.read(self.path, self.config, self.assets, config, given)
 
     def evaluator(
         self, split: Split, hparams: Overrides, eval_steps: int | None, **data: Any
@@ -151,7 +173,7 @@ class Opened:
             raise UserError(f"eval_steps must be at least 1, not {eval_steps}")
         config = checked(self.config.for_evaluation(hparams), self.devices).with_data(**data, split=split)
         task, given = self.make_task(config), config.hparams.resolve(hparams)
-        problem = stored_data.read(self.folder.path, self.config, self.assets, config, given)
+        problem = stored_data.read(self.path, self.config, self.assets, config, given)
         precision = config.precision(self.devices)
         if not (evaluator := Evaluator(task, problem, split, eval_steps, self.devices, precision)):
             raise UserError(f"{config.data_dir} has no {split} split")
@@ -166,7 +188,7 @@ class Opened:
         return scores, problem
 
 
-def _shapes(task: Task) -> Variables:
+def shapes_of(task: Task) -> Variables:
     return jax.eval_shape(lambda: task.init(jax.random.key(0)))
 
 

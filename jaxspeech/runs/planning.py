@@ -12,7 +12,6 @@ import jax
 from jaxspeech.config.hparams import spell
 from jaxspeech.data.batches import Assets
 from jaxspeech.errors import UserError
-from jaxspeech.models.transformer_xl.hparams import StackHParams
 from jaxspeech.parallel import sharding, topologies
 from jaxspeech.parallel.devices import Devices, parse_mesh
 from jaxspeech.parallel.topologies import Topology
@@ -202,7 +201,7 @@ class Planner:
         counts = [parts for parts in range(1, rows + 1) if rows % parts == 0 and parts >= least]
         for parts in dict.fromkeys([*counts[:2], rows]):
             yield failed.mesh, {"accumulate": parts, "fully_sharded": True}
-        if config.hparams.find(StackHParams):
+        if "remat" in values:
             yield failed.mesh, {"accumulate": rows, "fully_sharded": True, "remat": True}
             for model in (size for size in (2, 4, 8, 16) if chips % size == 0):
                 mesh = f"data={chips // model},model={model}"

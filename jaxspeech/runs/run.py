@@ -20,10 +20,12 @@ from jaxspeech.parallel.devices import MeshLike
 from jaxspeech.recipes.catalogue import model_name
 from jaxspeech.runs.folder import RunFolder
 from jaxspeech.runs.opened import Opened
+from jaxspeech.runs.published import open_run
 from jaxspeech.storage import PathLike
 from jaxspeech.tasks.base import Task, Variables
 from jaxspeech.tasks.keywords.detector import Detector
-from jaxspeech.training.metrics import Row, read
+from jaxspeech.tasks.serving import Weights
+from jaxspeech.training.metrics import Row
 from jaxspeech.training.state import check_fit, flatten, parameter_count
 
 log = logging.getLogger(__name__)
@@ -47,8 +49,8 @@ class Run:
     """
 
     def __init__(self, path: PathLike, step: int | str | None = None, mesh: MeshLike = None) -> None:
-        self._opened = Opened(path, step, mesh)
-        self.path, self.step = self._opened.folder.path, self._opened.step
+        self._opened = open_run(path, step, mesh)
+        self.path, self.step = self._opened.path, self._opened.step
         self.hparams = self._opened.config.hparams.values()
         self.metrics = self._opened.config.goals
 
@@ -60,7 +62,7 @@ class Run:
             for row in self.history()
             if own.is_stored and row["step"] == self.step and is_evaluation(row) and metric in row
         ][-1:]
-        facts.append(f"in {self.path}" if own.is_stored else "with variables that are not saved")
+        facts.append("with variables that are not saved" if own.is_changed else f"in {own.name}")
         return f"<Run of {own.config.model} on {own.config.problem}, step {self.step}, {', '.join(facts)}>"
 
     @property
@@ -111,8 +113,7 @@ class Run:
 
     def history(self) -> list[Row]:
         """The rows of `metrics.jsonl`, with those of any evaluation from another process."""
-        folder = self._opened.folder
-        return sorted(read(folder.metrics) + read(folder.evaluations), key=lambda row: row["step"])
+        return self._opened.history()
 
     def evaluate(
         self,
@@ -152,10 +153,28 @@ class Run:
         A translation run takes sentences. Its results have `text`, and `n_best` with each one's
         `text`, `score`, `tokens` and `attention`. The runs in `ensemble` join in the search.
 
+        A run of Whisper takes what `transcribe` does, and its results are `Transcript`s.
+
         In a run of several problems, the decode hparam `problem_idx` chooses one; by default the first.
         """
         predictor, rest = self._opened.predictor(decode_hparams, tuple(map(opened, ensemble)))
         return predictor.predict(inputs, rest)
+
+    def transcribe(self, audio: Any, **options: Any) -> Any:
+        """Turns speech into text, with a run of Whisper.
+
+        Args:
+          audio: A file of any length, or an array of samples. Or a folder, or a list of files and arrays.
+          options: `language`, `task` (`"translate"` writes English), `prompt`, `beam_size`, `find_speech`,
+            `batch_size`, `precision`, and the `sample_rate` of arrays.
+
+        Returns:
+          A `Transcript`; or for a folder or a list, a list of them.
+        """
+        transcriber, rest = self._opened.transcriber(options)
+        found = transcriber.predict(audio, rest)
+        is_file = isinstance(audio, str | os.PathLike) and not storage.as_path(audio).is_dir()
+        return found[0] if is_file or hasattr(audio, "shape") else found
 
     def detector(self, threshold: float | None = None, *, hparams: Overrides = None) -> Detector:
         """Listens for a keyword run's words in a stream.
@@ -199,7 +218,8 @@ class Run:
 
         Args:
           format: `stablehlo`, `onnx` or `saved_model` for functions that hold their weights. Or `safetensors`
-            for the weights alone, by dotted name, beside the hparams and the labels or vocabulary.
+            for the weights alone, by dotted name, beside the hparams and the labels or vocabulary. For
+            Whisper, that is a folder that transformers loads.
           problem_idx: Which of the run's problems, if it has several.
         """
         from jaxspeech.export.writing import check_available, write, write_weights
@@ -209,8 +229,8 @@ class Run:
         about = {"model": config.model, "problem": list(config.members())[problem_idx], "step": self.step}
         check_available(format)
         if format == "safetensors":
-            files = {**own.assets, "hparams": self.hparams}
-            return write_weights(flatten(variables), files, storage.absolute(output), about)
+            plain = Weights(flatten(variables), {**own.assets, "hparams": self.hparams})
+            return write_weights(own.task.weights(variables) or plain, storage.absolute(output), about)
         return write(own.task.serving(variables), format, storage.absolute(output), about)
 
 
@@ -238,9 +258,11 @@ def find_checkpoint(path: PathLike) -> tuple[epath.Path, str] | None:
 
 
 def load(path: PathLike, *, step: int | str | None = None, mesh: MeshLike = None, model: Any = None) -> Run:
-    """Opens a run folder, or `"pretrained"`: the keyword model that ships in the package.
+    """Opens a run, or a trained model as one.
 
     Args:
+      path: A run folder; `"pretrained"`, for the keyword model that ships in the package; a Whisper on the
+        Hugging Face Hub, such as `"hf:openai/whisper-tiny"`; or a folder of one that transformers saved.
       step: A number, `"latest"` or `"best"`. By default the best if there is one, or else the latest.
       mesh: Such as `"data=2,model=4"`. By default every visible device takes a share of the rows.
       model: The Flax module that `train` was given, if it was given one in another process.

@@ -3,7 +3,9 @@
 import dataclasses
 import functools
 import logging
+import zlib
 
+from jaxspeech import storage
 from jaxspeech.data.batches import Assets
 from jaxspeech.errors import UserError
 from jaxspeech.parallel.sharding import ShardingHParams
@@ -19,10 +21,15 @@ def inherited_assets(warm: Opened, config: Config) -> Assets:
     """The assets that the new run keeps, such as a vocabulary. Refuses a run of another model or task."""
     if warm.config.model != config.model or warm.config.task is not config.task:
         raise UserError(
-            f"cannot warm-start {config.model} on {config.problem} from {warm.folder.path}, "
+            f"cannot warm-start {config.model} on {config.problem} from {warm.name}, "
             f"which is {warm.config.model} on {warm.config.problem}"
         )
     return config.task.inherited(warm.assets)
+
+
+def weights_digest(warm: Opened) -> str:
+    """What tells one start from another, wherever it is kept."""
+    return storage.digest({name: zlib.crc32(array.tobytes()) for name, array in warm.arrays.items()})
 
 
 def warm_state(warm: Opened, config: Config, assets: Assets, trainer: Trainer) -> TrainState:
@@ -35,6 +42,6 @@ def warm_state(warm: Opened, config: Config, assets: Assets, trainer: Trainer) -
     try:
         check_fit(flatten(variables), fresh.variables)
     except UserError as error:
-        raise UserError(f"cannot warm-start from {warm.folder.path}: {error}") from None
-    log.info("starting from the weights of step %d of %s", warm.step, warm.folder.path)
+        raise UserError(f"cannot warm-start from {warm.name}: {error}") from None
+    log.info("starting from the weights of step %d of %s", warm.step, warm.name)
     return trainer.from_arrays(flatten(dataclasses.replace(fresh, variables=variables)))

@@ -65,13 +65,15 @@ def earlier_hparams(path: epath.Path, config: Config) -> dict[str, Any]:
 class Study:
     """The trials, stored in `sweep.json`. optuna is given them afresh each time, so resuming is exact."""
 
-    def __init__(self, path: epath.Path, config: Config, ranges: RangedHParams, data: str | None) -> None:
+    def __init__(
+        self, path: epath.Path, config: Config, ranges: RangedHParams, data: str | None, start: str | None
+    ) -> None:
         """`config` is what the trials have in common, and `data` is the fingerprint of their data."""
         self.path, self._file, self._ranges, self._seed = path, path / _FILE, ranges, config.random_seed
         self.metric, minimizes = config.stopping.best_metric, config.stopping.minimizes
         self.sign, steps = 1 if minimizes else -1, config.hparams.values()["train_steps"]
         settings = {**config.identity(), "data": data, "ranges": ranges.described, "train_steps": steps}
-        settings |= {"metric": self.metric, "minimize": minimizes}
+        settings |= {"metric": self.metric, "minimize": minimizes, "warm_start_from": start}
         self._settings = {name: spell(value) for name, value in settings.items()}
         try:
             self.trials = self._read_trials() if self._file.exists() else []

@@ -16,7 +16,9 @@ from jaxspeech.parallel.devices import MeshLike
 from jaxspeech.recipes.catalogue import RANGES
 from jaxspeech.runs.configuring import configure
 from jaxspeech.runs.folder import RunFolder
+from jaxspeech.runs.run import Run, as_run, opened
 from jaxspeech.runs.training import Training
+from jaxspeech.runs.warm_start import inherited_assets, weights_digest
 from jaxspeech.storage import PathLike
 from jaxspeech.sweeps.study import BEST, Study, Trial, check_place, earlier_hparams
 
@@ -59,6 +61,7 @@ def sweep(
     train_steps: int | None = None,
     random_seed: int | None = None,
     mesh: MeshLike = None,
+    warm_start_from: Run | PathLike | None = None,
 ) -> Sweep:
     """Searches for good hparams with optuna, and trains a run for each trial. The same call resumes.
 
@@ -77,8 +80,10 @@ def sweep(
     """
     console.show_logs()
     ranges = RANGES[hparams_range] if isinstance(hparams_range, str) else hparams_range
-    base = configure(problem, model, hparams_set, hparams, train_steps=train_steps, random_seed=random_seed)
-    base = base.with_data(data_dir, data=data)
+    start = as_run(warm_start_from) if warm_start_from else None
+    warm = opened(start) if start else None
+    given: Any = {"train_steps": train_steps, "random_seed": random_seed, "data_dir": data_dir, "data": data}
+    base = configure(problem, model, hparams_set, hparams, warm=warm.config if warm else None, **given)
     fixed = base.hparams.resolve(hparams) | ({} if train_steps is None else {"train_steps": train_steps})
     searched = base.hparams.resolve(dict.fromkeys(ranges.names)).keys()
     if both := searched & fixed.keys():
@@ -89,22 +94,28 @@ def sweep(
     earlier = earlier_hparams(path, base)
     kept = {name: value for name, value in earlier.items() if name not in searched and name not in fixed}
     base, fixed = dataclasses.replace(base, hparams=base.hparams.replace(kept)), fixed | kept
-    values, examples = base.hparams.values(), base.make_problem()
+    values, examples = (
+        base.hparams.values(),
+        base.make_problem(inherited_assets(warm, base) if warm else None),
+    )
     has_valid = any(len(part.eval_batches("valid")) for part in examples.parts.values())
     if base.stopping.eval_split != "valid" or values["eval_every"] == 0 or not has_valid:
         raise UserError("a sweep needs evaluations on validation data")
 
     options = {name: getattr(base, name) for name in ("data_dir", "model", "hparams_set", "random_seed")}
     with RunFolder(path).writing():
-        study = Study(path, base, ranges, examples.fingerprint)
+        study = Study(path, base, ranges, examples.fingerprint, weights_digest(warm) if warm else None)
         while trial := study.next_trial(trials):
             log.info("trial %d: %s", trial.number, _spelt(trial.hparams))
-            own = {"mesh": mesh, "hparams": fixed | trial.hparams, **options}
+            own = {"mesh": mesh, "warm_start_from": start, "hparams": fixed | trial.hparams, **options}
             study.run(trial, functools.partial(Training, problem, study.place(trial), **own), prune)
     if not (finished := [trial for trial in study.trials if trial.state == "complete"]):
         raise TrainingError(f"no trial finished; the last stopped as: {study.trials[-1].error}")
     best = min(finished, key=lambda trial: study.sign * (trial.value or 0))
     flags = {"problem": problem, "output_dir": path / BEST, **options, "usr_dir": base.usr_dir}
+    flags["warm_start_from"] = warm and (
+        f"{warm.checkpoints.folder}/{warm.step}" if warm.is_stored else warm.name
+    )
     flags["hparams"] = _spelt({name: values[name] for name in fixed} | best.hparams)
     command = shlex.join(f"--{name}={value}" for name, value in flags.items() if value is not None)
     return Sweep(study.metric, study.trials, best, study.place(best), f"jaxspeech train {command}")

@@ -18,11 +18,12 @@ from jaxspeech.config.traits import Traits, traits_of
 from jaxspeech.data.base import Example, Problem
 from jaxspeech.data.batches import Assets, BatchHParams, Split
 from jaxspeech.errors import UserError
+from jaxspeech.models.protocols import OwnLoss, follows
 from jaxspeech.ops.precision import Precision
 from jaxspeech.parallel.devices import Devices
 from jaxspeech.parallel.rows import Batch
 from jaxspeech.tasks.predictor import PlainPredictor, Predictor
-from jaxspeech.tasks.serving import Serving
+from jaxspeech.tasks.serving import Serving, Weights
 from jaxspeech.text.page import Html, table
 
 Variables = Mapping[str, Any]
@@ -216,6 +217,10 @@ class Task(abc.ABC):
         """A warm start's variables, from those of a run with `assets`."""
         return source
 
+    def weights(self, variables: Variables) -> Weights | None:
+        """What `export` writes as safetensors, if not the variables by name and the assets."""
+        return None
+
     def serving(self, variables: Variables) -> Serving:
         """What `export` writes."""
         raise UserError("this task cannot be exported")
@@ -229,6 +234,15 @@ def cross_entropy(
     losses = -weight * jnp.take_along_axis(log_probs, targets[..., None], -1)[..., 0]
     uniform = -(weight * log_probs.mean(-1)).sum() if smoothing else 0
     return (1 - smoothing) * losses.sum() + smoothing * uniform, losses
+
+
+def token_losses(
+    model: Any, outputs: jax.Array, targets: jax.Array, weight: jax.Array, smoothing: float
+) -> tuple[jax.Array, jax.Array]:
+    """`cross_entropy` of a bound decoder's outputs, through its own `loss` if it has one."""
+    if follows(model, OwnLoss):
+        return model.loss(outputs, targets, weight, smoothing)
+    return cross_entropy(model.logits(outputs), targets, weight, smoothing)
 
 
 def perplexity(loss: float) -> float:

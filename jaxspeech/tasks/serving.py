@@ -58,6 +58,7 @@ class Function(NamedTuple):
 class Serving(NamedTuple):
     """`files` are labels or vocabularies, as `bytes` or for JSON. `about` is what else a caller needs.
 
+    A file whose name has a suffix is written under that name, and must be `bytes`.
     `main` is the function that an export to a single file puts in that file.
     """
 
@@ -65,3 +66,11 @@ class Serving(NamedTuple):
     files: Mapping[str, Any]
     about: Mapping[str, Any]
     main: str | None = None
+
+
+class Weights(NamedTuple):
+    """Arrays for `model.safetensors`, with its `metadata`. `files` are as in `Serving`."""
+
+    arrays: Mapping[str, Any]
+    files: Mapping[str, Any]
+    metadata: dict[str, str] | None = None

@@ -69,6 +69,30 @@ def read_pairs(path: PathLike, columns: tuple[str, str] | None) -> Iterator[tupl
     return table.read(keys)
 
 
+def read_columns(
+    path: PathLike, needed: Mapping[str, Sequence[str]], optional: Mapping[str, Sequence[str]]
+) -> Iterator[Record]:
+    """Each row's texts by role, from a table that has a header.
+
+    Args:
+      needed: The names that each role's column may have. A role is also the hparam that chooses its column.
+      optional: The same for columns that need not be there. Of several, the first name is taken.
+    """
+    format = table_format(path) or "tsv"
+    tables = (_Table(path, format, wanted) for wanted in itertools.product(*needed.values()))
+    table = next((x for x in tables if not x.numbered or "".join(x.wanted).isdecimal()), None)
+    table = table or _Table(path, format, [names[0] for names in needed.values()])
+    columns = {}
+    for role, names in {**needed, **optional}.items():
+        found = list(dict.fromkeys(key for name in names for key in table.find([name]) or ()))
+        if role in needed and len(found) != 1:
+            raise table.refusal([] if len(names) > 1 else names, ",".join(f"{x}={{}}" for x in needed))
+        if found:
+            columns[role] = found[0]
+    rows = table.records(list(columns.values()))
+    return (Record(place, dict(zip(columns, texts, strict=True))) for place, texts in rows)
+
+
 class _Table:
     """An open table, whose first rows have been read.
 
@@ -78,7 +102,7 @@ class _Table:
     """
 
     def __init__(self, path: PathLike, format: str, wanted: Sequence[str]) -> None:
-        self._path, self.numbered = path, False
+        self._path, self.wanted, self.numbered = path, wanted, False
         if format in ("csv", "tsv"):
             rows = tables.csv_rows(path, wanted) if format == "csv" else tables.tsv_rows(path)
             by_number = "".join(wanted).isdecimal()
@@ -125,11 +149,15 @@ class _Table:
         )
 
     def read(self, columns: Sequence[str]) -> Iterator[tuple[str, ...]]:
+        return (texts for _, texts in self.records(columns))
+
+    def records(self, columns: Sequence[str]) -> Iterator[tuple[str, tuple[str, ...]]]:
+        """Each row's place, and its texts in these columns."""
         if others := [name for name in self.text_columns() if name not in columns]:
             chosen, unread = (abridged(map(repr, names), 20) for names in (columns, others))
             log.info("of the columns of %s, reading %s and not %s", self._path, chosen, unread)
         for record in itertools.chain(self._top, self._rest):
-            yield tuple(self._text(record, column) for column in columns)
+            yield record.place, tuple(self._text(record, column) for column in columns)
 
     def _text(self, record: Record, column: str) -> str:
         value = record.values.get(column)

@@ -33,9 +33,13 @@ class OptimizerHParams(Group):
     )
     weight_decay: float = hparam(0.0, "Decoupled decay of the arrays with two or more axes.", least=0)
     l2: float = hparam(0.0, "This times each parameter is added to its clipped gradient.", least=0)
-    momentum: float = hparam(0.9, "Momentum, or Adam's first beta.", least=0, below=1)
-    adam_beta2: float = hparam(0.999, "Adam's second beta.", least=0, below=1)
-    adam_epsilon: float = hparam(1e-8, "Adam's epsilon.", above=0)
+    momentum: float = hparam(
+        0.9, "Momentum, or Adam's first beta.", least=0, below=1, aliases=("optimizer_adam_beta1",)
+    )
+    adam_beta2: float = hparam(
+        0.999, "Adam's second beta.", least=0, below=1, aliases=("optimizer_adam_beta2",)
+    )
+    adam_epsilon: float = hparam(1e-8, "Adam's epsilon.", above=0, aliases=("optimizer_adam_epsilon",))
 
 
 @dataclasses.dataclass(frozen=True)

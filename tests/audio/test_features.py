@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from jaxspeech import UserError, audio
 from jaxspeech.audio import augment, features
-from jaxspeech.audio.augment import AugmentHParams
+from jaxspeech.audio.augment import AugmentHParams, MaskHParams
 from jaxspeech.ops.frames import frames
 from tests.tiny import BUNDLED
 
@@ -87,7 +87,7 @@ def test_masks_hide_whole_stripes_up_to_their_width():
     x = np.random.default_rng(0).standard_normal((100, 30, 8, 1)).astype(np.float32)
     hidden = (
         np.asarray(
-            augment.mask_features(x, AugmentHParams(time_masks=1, time_mask_width=4), key=jax.random.key(0))
+            augment.mask_features(x, MaskHParams(time_masks=1, time_mask_width=4), key=jax.random.key(0))
         )
         != x
     )

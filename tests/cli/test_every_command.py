@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 
+import jax
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -42,7 +43,8 @@ class Case:
 
     def schedule(self, name, *flags):
         where = [f"--data_dir={self.data_dir}", f"--output_dir={self.run}", "--worker_gpu=1"]
-        return self.command("train", *self.recipe.flags, *where, f"--schedule={name}", *flags)
+        recipe = [flag for flag in self.recipe.flags if SCHEDULES[name].trains or "warm_start" not in flag]
+        return self.command("train", *recipe, *where, f"--schedule={name}", *flags)
 
     def forget_the_last_steps(self):
         shutil.rmtree(self.run / "checkpoints" / str(tiny.STEPS))
@@ -91,6 +93,7 @@ def decoding(case):
     """the schedules decode, continuous_decode, continuous_decode_on_eval_data,
     continuous_decode_on_train_data and continuous_decode_from_file"""
     few, newest = "--decode_hparams=num_samples=2", "--eval_throttle_seconds=9"
+    few += ",find_speech=false" * (case.name == "whisper")  # Its recordings are whistles.
     assert case.schedule("decode", few).strip()
     assert case.schedule("continuous_decode_on_train_data", few, newest).strip()
     assert SCHEDULES["continuous_decode"] == SCHEDULES["continuous_decode_on_eval_data"]
@@ -99,16 +102,18 @@ def decoding(case):
     expected = (
         len(case.inputs[0].read_text().splitlines())
         if len(case.inputs) == 1
-        else 1 + (case.name != "waveforms")
+        else 1 + (case.name not in ("waveforms", "whisper"))
     )
     assert len((case.folder / "out.8").read_text().splitlines()) == expected
 
 
 def using(case):
-    """evaluate, predict, detect, generate"""
+    """evaluate, predict, transcribe, detect, generate"""
     flags = f"--run={case.run}", "--step=8"
     assert rows(case.command("evaluate", *flags))[0]["loss"] == pytest.approx(case.valid_losses[-1], rel=1e-5)
     assert len(case.command("predict", *flags, *case.inputs).splitlines()) >= len(case.inputs)
+    done = case.cli("transcribe", *flags, *case.recipe.own_code, case.inputs[0])
+    assert (done.status, done.out.count("\n")) == ((0, 1) if case.name == "whisper" else (2, 0))
     done = case.cli("detect", *flags, "--threshold=0.001", case.inputs[0])
     detects = case.recipe.problem == "keywords"
     assert (done.status, len(rows(done.out))) == ((0, 1) if detects else (2, 0))
@@ -153,6 +158,14 @@ def check_weights(run, folder):
 
 def exporting(case, formats=("safetensors", "stablehlo", "onnx")):
     """export"""
+    if case.name == "whisper":  # `tests/runs/test_published.py` has the rest.
+        case.command("export", f"--run={case.run}", "--format=safetensors", f"--output={case.folder / 'out'}")
+        jax.tree.map(
+            np.testing.assert_array_equal,
+            jaxspeech.load(case.folder / "out").variables,
+            case.original.variables,
+        )
+        return
     for format in ["safetensors"] if case.name == "ctc" else formats:  # Its task has no `serving`.
         case.command("export", f"--run={case.run}", f"--format={format}", f"--output={case.folder / format}")
         if format == "safetensors":
@@ -163,7 +176,7 @@ def exporting(case, formats=("safetensors", "stablehlo", "onnx")):
             continue
         command = [sys.executable, SERVE, case.folder / format, *case.inputs]
         served = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines()
-        if case.name == "seq2seq":
+        if case.recipe.problem == "translate":
             options = {"beam_size": 1} if format == "onnx" else {}
             lines = case.inputs[0].read_text().splitlines()
             assert served == [result.text for result in case.original.predict(lines, decode_hparams=options)]
@@ -215,7 +228,7 @@ def test_a_model_through_a_command(name, check, trained, cli, data_dirs, tmp_pat
 
 
 @pytest.mark.tensorflow
-@pytest.mark.parametrize("name", tiny.RECIPES)
+@pytest.mark.parametrize("name", [name for name in tiny.RECIPES if name != "whisper"])
 def test_saved_models(name, trained, cli, data_dirs, tmp_path):
     case = Case(name, trained, cli, data_dirs[name], tmp_path)
     exporting(case, ["saved_model"])

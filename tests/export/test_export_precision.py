@@ -6,7 +6,7 @@ import pytest
 from tests import tiny
 
 
-@pytest.mark.parametrize("model", tiny.RECIPES)
+@pytest.mark.parametrize("model", [name for name in tiny.RECIPES if name != "whisper"])
 def test_every_exported_product_is_in_full_float32(model, trained, tmp_path):
     """A CPU ignores precision, so this reads the programs. `None` undoes the tests' own setting."""
     run = trained(model)

@@ -19,7 +19,7 @@ from jaxspeech.audio.sound import Sound
 from tests import tiny
 
 FOLDER = pathlib.Path(__file__).with_name("stored")
-FAMILIES = ("keyword_cnn", "bc_resnet", "transformer_xl", "seq2seq")
+FAMILIES = ("keyword_cnn", "bc_resnet", "transformer_xl", "seq2seq", "transformer", "whisper")
 # Clips padded with exact zeros, Muon on matrices this small, and a high rate would each magnify rounding.
 CHANGES = {
     "bc_resnet": {"clip_samples": 1600, "shift_ms": 10, "optimizer": "momentum", "learning_rate": 1e-4}
@@ -28,7 +28,7 @@ CHANGES = {
 
 def write_data(model, folder):
     folder.mkdir()
-    if model in ("transformer_xl", "seq2seq"):
+    if model in ("transformer_xl", "seq2seq", "transformer"):
         tiny.write_numbers(folder, {"train": 60, "val": 12})
         if model == "transformer_xl":
             for split, name in {"train": "train", "val": "valid"}.items():
@@ -41,6 +41,9 @@ def write_data(model, folder):
             Sound(synthesis.say(word, speaker, 0)[7000:8600], 16_000).save(
                 folder / word / f"{speaker}_nohash_0.wav"
             )
+    if model == "whisper":
+        rows = (f"{path.relative_to(folder)},{path.parent.name}\n" for path in sorted(folder.rglob("*.wav")))
+        (folder / "metadata.csv").write_text("".join(["path,text\n", *rows]))
 
 
 def anonymous(member):
@@ -56,6 +59,7 @@ def store(model):
         model=recipe.model,
         hparams=recipe.hparams | CHANGES.get(model, {}),
         data_dir=data,
+        warm_start_from=recipe.start,
         output_dir=run,
         train_steps=tiny.STEPS,
         mesh=tiny.one_device(),

@@ -6,18 +6,13 @@ import pytest
 from jaxspeech.data.base import batch_source
 from jaxspeech.parallel.devices import Devices
 from jaxspeech.parallel.rows import LazyBatch, take_rows
-from jaxspeech.runs.configuring import configure
 from jaxspeech.training.feed import prefetch
 from tests import tiny
 
 
 @pytest.mark.parametrize(("name", "recipe"), tiny.BUILT_IN.items())
 def test_any_rows_of_a_problems_batch_can_be_read_alone(name, recipe, data_dirs):
-    problem = (
-        configure(recipe.problem, recipe.model, hparams=recipe.hparams)
-        .with_data(data_dirs[name])
-        .make_problem()
-    )
+    problem = recipe.make_problem(data_dirs[name])
     rng, evaluated = np.random.default_rng(0), problem.eval_batches("valid")
     for batch in (problem.train_batches(0)[5], evaluated[len(evaluated) - 1]):
         for count in (1, 2, 3):

@@ -71,7 +71,7 @@ def test_variables_that_do_not_fit_are_refused(trained):
 def test_calling_again_with_the_same_shapes_compiles_nothing(model, trained, train, tmp_path):
     def use(run):
         run.evaluate()
-        run.predict(np.zeros(16_000, np.int16) if model == "keyword_cnn" else "eins")
+        run.predict(np.zeros(16_000, np.int16) if model in ("keyword_cnn", "whisper") else "eins")
         if model == "transformer_xl":
             run.generate("one", length=3)
 

@@ -15,7 +15,6 @@ import pytest
 
 import jaxspeech
 from jaxspeech import TrainingError, UserError
-from jaxspeech.runs.configuring import configure
 from jaxspeech.runs.folder import RunFolder
 from jaxspeech.training.checkpoints import Checkpoints
 from tests import tiny
@@ -61,10 +60,8 @@ def test_a_data_folder_is_only_read(model, data_dirs, tmp_path):
     def stamps():
         return {path: path.stat().st_ctime_ns for path in (folder, *folder.rglob("*"))}
 
-    before, config = stamps(), configure(recipe.problem, recipe.model, hparams=recipe.hparams)
-    assert dict(
-        config.with_data(folder if data.is_dir() else folder / data.name).make_problem().train_batches(0)[0]
-    )
+    before = stamps()
+    assert dict(recipe.make_problem(folder if data.is_dir() else folder / data.name).train_batches(0)[0])
     assert stamps() == before
 
 
@@ -74,8 +71,7 @@ def test_data_whose_owner_has_no_name_is_read(model, data_dirs, tmp_path, monkey
     monkeypatch.setenv("JAXSPEECH_CACHE", str(tmp_path))
     monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
     recipe = (tiny.RECIPES | tiny.VARIANTS)[model]
-    config = configure(recipe.problem, recipe.model, hparams=recipe.hparams)
-    assert dict(config.with_data(data_dirs[model]).make_problem().train_batches(0)[0])
+    assert dict(recipe.make_problem(data_dirs[model]).train_batches(0)[0])
 
 
 def test_a_checkpoint_is_synced_before_it_gets_its_name(train, folder, monkeypatch):

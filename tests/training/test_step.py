@@ -78,7 +78,8 @@ def test_a_sharded_step_gathers_weights_and_never_rows(model):
         model,
         batch_size=44,
         fully_sharded=True,
-        **({"seq2seq": {"max_length": 6}, "transformer_xl": {"tgt_len": 5}}.get(model, {})),
+        **({"max_length": 6} if tiny.RECIPES[model].problem == "translate" else {}),
+        **({"tgt_len": 5} if model == "transformer_xl" else {}),
     )
     trainer = config.make_trainer(config.stand_in_assets(), Devices(first_devices(8, model=2)))
     found = inspection.collectives(trainer.trace().lower().compile().as_text())

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import itertools
 import logging
 import pathlib
 import re
@@ -35,8 +36,8 @@ def download(
     Args:
       name: A name from `jaxspeech list`.
       data_dir: A local folder that is new or empty.
-      url: Another address of the archive.
-      archive: The archive itself, if you have it. It is left as it is.
+      url: Another address of the archive; or if there are several, of the folder that has them.
+      archive: The archive itself, or a folder of them, if you have it. It is left as it is.
       sha256: The archive's checksum, in place of the known one; `"none"` for no check.
     """
     console.show_logs()
@@ -45,6 +46,8 @@ def download(
         if not re.fullmatch("none|[0-9a-fA-F]{64}", sha256):
             raise UserError(f"sha256 must be 64 hexadecimal digits, or none, not {sha256!r}")
         source = source._replace(checksum=None if sha256 == "none" else sha256.lower(), algorithm="sha256")
+    if source.others and source.checksum not in (None, SOURCES[name].checksum):
+        raise UserError(f"{name} has several archives, so sha256 can only be none")
     if url and archive:
         raise UserError("give an address or an archive, not both")
     if storage.is_remote(data_dir):
@@ -59,7 +62,10 @@ def download(
         storage.make_folder(epath.Path(work))
         with storage.lock(work / "lock", wait=True):
             if not _is_there(name, folder):
-                unpacked = _unpack(source, work, archive, extras=not (url or archive))
+                if source.sentences:
+                    unpacked = _gather(source._replace(url=SOURCES[name].url), work, url, archive)
+                else:
+                    unpacked = _unpack(source, work, archive, extras=not (url or archive))
                 (unpacked / _MARK).write_text(name)
                 unpacked.replace(folder)
         shutil.rmtree(work, ignore_errors=True)
@@ -73,6 +79,22 @@ def _is_there(name: str, folder: pathlib.Path) -> bool:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise UserError(f"{folder} already has other things in it; download into a new or empty folder")
     return False
+
+
+def _gather(source: Source, work: pathlib.Path, url: str | None, folder: PathLike | None) -> pathlib.Path:
+    """Keeps the sentences of each archive. Some have a carriage return inside, which becomes a space."""
+    (target := work / "gathered").mkdir(exist_ok=True)
+    for part in (source, *source.others):
+        file = part.url.rpartition("/")[2]
+        address = f"{url.rstrip('/')}/{file}" if url else part.url
+        part = part._replace(url=address, checksum=source.checksum and part.checksum)
+        root = _unpack(part, work, storage.absolute(folder) / file if folder else None, extras=False)
+        for (stem, name), language in itertools.product(part.sentences.items(), part.languages):
+            if not (text := root / f"{stem}.{language}").is_file():
+                raise UserError(f"{file} has no {stem}.{language}")
+            with text.open("rb") as lines, (target / f"{name}.{language}").open("wb") as kept:
+                kept.writelines(line.replace(b"\r", b" ") for line in lines)
+    return target
 
 
 def _unpack(source: Source, work: pathlib.Path, archive: PathLike | None, *, extras: bool) -> pathlib.Path:

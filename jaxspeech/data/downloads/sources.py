@@ -1,5 +1,6 @@
 """Where the benchmarks are published."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from jaxspeech.config.registry import Registry
@@ -9,6 +10,8 @@ class Source(NamedTuple):
     """An archive. The data is its folder `inside`, and the plain file at `beside`, if those are set.
 
     `checksum` is the archive's hash by `algorithm`, or None if the user has turned the check off.
+    Parallel text may be only the `sentences` of an archive, and of `others`: the stems of pairs of files,
+    each with the stem that it is given. Their suffixes are `languages`.
     """
 
     summary: str
@@ -17,11 +20,41 @@ class Source(NamedTuple):
     inside: str = ""
     beside: str | None = None
     algorithm: str = "sha256"
+    sentences: Mapping[str, str] = {}
+    languages: tuple[str, ...] = ()
+    others: tuple["Source", ...] = ()
 
 
 _GOOGLE = "https://storage.googleapis.com/download.tensorflow.org/data"
 _LM1B = "1-billion-word-language-modeling-benchmark-r13output"
 _LM1B_VOCABULARY_COMMIT = "75a7fcd71a2abbc8e6034d6028eebdf1b0e2631f"
+
+
+def _wmt(url: str, checksum: str, stem: str, name: str) -> Source:
+    summary = "WMT English and German: Europarl, Common Crawl and News Commentary; 1.7 GB."
+    return Source(summary, url, checksum, sentences={stem: name}, languages=("en", "de"))
+
+
+_WMT_TRAINING = (
+    _wmt(
+        "http://data.statmt.org/wmt18/translation-task/training-parallel-nc-v13.tgz",
+        "17992b7e919cfb754c60f4e754148bc23b80706ad0ed7b34150831a554b40c91",
+        "training-parallel-nc-v13/news-commentary-v13.de-en",
+        "train.news-commentary",
+    ),
+    _wmt(
+        "http://www.statmt.org/wmt13/training-parallel-commoncrawl.tgz",
+        "c7a74e2ea01ac6c920123108627e35278d4ccb5701e15428ffa34de86fa3a9e5",
+        "commoncrawl.de-en",
+        "train.commoncrawl",
+    ),
+    _wmt(
+        "http://www.statmt.org/wmt13/training-parallel-europarl-v7.tgz",
+        "0224c7c710c8a063dfd893b0cc0830202d61f4c75c17eb8e31836103d27d96e7",
+        "training/europarl-v7.de-en",
+        "train.europarl",
+    ),
+)
 
 SOURCES: Registry[Source] = Registry("data set")
 for _name, _source in {
@@ -83,5 +116,11 @@ for _name, _source in {
         _LM1B,
         f"https://github.com/rafaljozefowicz/lm/raw/{_LM1B_VOCABULARY_COMMIT}/1b_word_vocab.txt",
     ),
+    "translate_ende_wmt32k": _wmt(
+        "http://data.statmt.org/wmt19/translation-task/dev.tgz",
+        "7a7deccf82ebb05ba508dba5eb21356492224e8f630ec4f992132b029b4b25e7",
+        "dev/newstest2013",
+        "valid",
+    )._replace(others=_WMT_TRAINING),
 }.items():
     SOURCES.add(_name, _source)

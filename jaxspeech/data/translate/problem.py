@@ -102,7 +102,8 @@ class Translate(Problem):
         """The two vocabularies. They are learnt only when asked for, since a mixture uses a shared one."""
         own = self._hparams[VocabularyHParams]
         learnt = (learn([self._text(side)], own, SIDES[side]) for side in (0, 1))
-        source, target = sentences.from_assets(self._given) if self._given else learnt
+        given = self._given or (own.shared_vocabulary and self.shared_assets([self]))
+        source, target = sentences.from_assets(given) if given else learnt
         sizes = ", ".join(f"{len(members):,} {split}" for split, members in self._members.items())
         log.info("pairs: %s; vocabularies of %d and %d", sizes, len(source.tokens), len(target.tokens))
         return source, target

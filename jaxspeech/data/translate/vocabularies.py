@@ -19,11 +19,12 @@ _SUBWORD_SAMPLE = 1_000_000
 
 @dataclasses.dataclass(frozen=True)
 class VocabularyHParams(Group):
-    """The vocabularies. Each side has its own, from the training text."""
+    """The vocabularies, which are learnt from the training text."""
 
     vocabulary: Literal["words", "subwords"] = hparam("words", "`subwords` is SentencePiece, for raw text.")
     unk_threshold: int = hparam(50, "With `words`, keep those seen more often than this.", least=0)
     vocab_size: int = hparam(5000, "With `subwords`, the most on each side, besides 256 for bytes.", least=8)
+    shared_vocabulary: bool = hparam(False, "Learn one vocabulary for both sides.")
 
 
 class Text(NamedTuple):

@@ -72,9 +72,24 @@ def _slice(g: Graph, e: Any, x: str) -> str:
 
 def _dynamic_slice(g: Graph, e: Any, x: str, *starts: str) -> str:
     sizes = g.sizes(_shape(e.outvars[0]))
-    wanted = g("Concat", *(g.reshape(g.cast(start, np.int64), [1]) for start in starts), axis=0)
-    first = g("Max", g("Min", wanted, g("Sub", g("Shape", x), sizes)), g.constant(0))
+    first = _corner(g, starts, g("Sub", g("Shape", x), sizes))
     return g("Slice", x, first, g("Add", first, sizes))
+
+
+def _dynamic_update_slice(g: Graph, e: Any, x: str, update: str, *starts: str) -> str:
+    room = g("Sub", g("Shape", x), g("Shape", update))
+    first = _corner(g, starts, room)
+    pads, ones = (
+        g("Concat", first, g("Sub", room, first), axis=0),
+        g("Expand", _like(g, e, 1), g("Shape", update)),
+    )
+    return g("Where", g.cast(g("Pad", ones, pads), bool), g("Pad", update, pads), x)
+
+
+def _corner(g: Graph, starts: Any, room: str) -> str:
+    """Where a slice starts, once it has been moved to lie within its array."""
+    wanted = g("Concat", *(g.reshape(g.cast(start, np.int64), [1]) for start in starts), axis=0)
+    return g("Max", g("Min", wanted, room), g.constant(0))
 
 
 def _reverse(g: Graph, e: Any, x: str) -> str:
@@ -199,6 +214,7 @@ RULES: dict[str, Rule] = {name: _one_node(kind) for name, kind in _ONE_NODE.item
     "unstack": _unstack,
     "slice": _slice,
     "dynamic_slice": _dynamic_slice,
+    "dynamic_update_slice": _dynamic_update_slice,
     "gather": _gather,
     "rev": _reverse,
     "pad": _pad,

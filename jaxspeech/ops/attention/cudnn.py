@@ -31,8 +31,8 @@ def cudnn_attention(
         bias = jnp.concatenate([_masked(bias, kept), _masked(bias, ~kept)], axis=-1)
         keys = jnp.concatenate([x.keys, x.keys], axis=2)
         values = jnp.concatenate([x.values, jnp.zeros_like(x.values)], axis=2)
-        return _scaled(_on_each_device(x.content_query, keys, values, bias), 1 / (1 - rate))
-    return _on_each_device(x.content_query, x.keys, x.values, bias)
+        return _scaled(flash_attention(x.content_query, keys, values, bias), 1 / (1 - rate))
+    return flash_attention(x.content_query, x.keys, x.values, bias)
 
 
 def _masked(bias: Array, visible: Array) -> Array:
@@ -44,7 +44,8 @@ def _scaled(x: Array, factor: float) -> Array:
     return (x.astype(jnp.float32) * factor).astype(x.dtype)
 
 
-def _on_each_device(*arrays: Float[Array, "B H _ _"]) -> Float[Array, "B H T d"]:
+def flash_attention(*arrays: Float[Array, "B H _ _"]) -> Float[Array, "B H T d"]:
+    """Attention from queries, keys, values and perhaps a bias, on each device's own examples and heads."""
     rows, heads, _, _ = arrays[0].shape
     own = PartitionSpec(dividing(DATA_AXIS, rows), dividing(MODEL_AXIS, heads))
     if not any(own):
@@ -52,16 +53,18 @@ def _on_each_device(*arrays: Float[Array, "B H _ _"]) -> Float[Array, "B H T d"]
     return jax.shard_map(_flash, in_specs=own, out_specs=own, check_vma=False)(*arrays)
 
 
-def _flash(query: Array, keys: Array, values: Array, bias: Array) -> Array:
+def _flash(query: Array, keys: Array, values: Array, bias: Array | None = None) -> Array:
     """cuDNN takes only head sizes in multiples of 8 and even lengths, so others are padded."""
     queries, depth = query.shape[2:]
 
     def padded(part: Float[Array, "B H n d"]) -> Float[Array, "B n H d"]:
         return jnp.pad(part, ((0, 0), (0, 0), (0, part.shape[2] % 2), (0, -depth % 8))).swapaxes(1, 2)
 
-    # A query of padding sees every key, since a softmax over none has no finite gradient.
-    bias = jnp.pad(bias, ((0, 0), (0, 0), (0, 0), (0, keys.shape[2] % 2)), constant_values=_HIDDEN)
-    bias = jnp.pad(bias, ((0, 0), (0, 0), (0, queries % 2), (0, 0)))
+    if bias is None and keys.shape[2] % 2:
+        bias = jnp.zeros((1, 1, queries, keys.shape[2]), query.dtype)
+    if bias is not None:  # A query of padding sees every key: a softmax over none has no finite gradient.
+        bias = jnp.pad(bias, ((0, 0), (0, 0), (0, 0), (0, keys.shape[2] % 2)), constant_values=_HIDDEN)
+        bias = jnp.pad(bias, ((0, 0), (0, 0), (0, queries % 2), (0, 0)))
     result = jax.nn.dot_product_attention(
         padded(query), padded(keys), padded(values), bias, scale=depth**-0.5, implementation="cudnn"
     )

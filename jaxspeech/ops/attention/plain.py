@@ -50,10 +50,13 @@ def position_scores(
     return relative_shift(jnp.einsum("bhtd,hsd->bhts", query, positions))
 
 
-def masked_softmax(scores: Float[Array, "B H T S"], visible: Bool[Array, "B T S"], depth: int) -> Array:
+def masked_softmax(
+    scores: Float[Array, "B H T S"], visible: Bool[Array, "B T S"] | None, depth: int
+) -> Float[Array, "B H T S"]:
     """The probabilities of unscaled scores, computed in float32."""
     scaled = scores.astype(jnp.float32) * depth**-0.5
-    return jax.nn.softmax(scaled + HIDDEN * ~visible[:, None]).astype(scores.dtype)
+    masked = scaled if visible is None else scaled + HIDDEN * ~visible[:, None]
+    return jax.nn.softmax(masked).astype(scores.dtype)
 
 
 def attend(

@@ -6,13 +6,14 @@ accelerator does. `python -m experiments.benchmarks.cpu_forms` measures what eac
 
 import os
 
-from jaxspeech.ops.cpu import bc_resnet, conv_pool, products, top_k
+from jaxspeech.ops.cpu import bc_resnet, conv_pool, products, rows, top_k
 from jaxspeech.ops.forms import Forms
 
 FORMS: Forms = {
     "bc_resnet_layers": bc_resnet.through_layers,
     "keyword_cnn_blocks": conv_pool.through_blocks,
     "loop_product": products.loop_product,
+    "on_used_rows": rows.on_used_rows,
     "top_k": top_k.top_k,
 }
 

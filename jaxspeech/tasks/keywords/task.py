@@ -12,7 +12,7 @@ import numpy as np
 from flax import traverse_util
 
 from jaxspeech.audio import augment, features
-from jaxspeech.audio.augment import AugmentHParams
+from jaxspeech.audio.augment import AugmentHParams, MaskHParams
 from jaxspeech.audio.clips import ClipHParams
 from jaxspeech.audio.features import FeatureHParams
 from jaxspeech.audio.sequences import SequenceHParams, Shaper
@@ -46,7 +46,7 @@ class Classification(Task):
     """Labels clips. Features and augmentation run inside the step, so the host only copies int16 samples."""
 
     shaping = (ClipHParams, FeatureHParams, SequenceHParams)
-    _training = (AugmentHParams, SmoothingHParams, NegativeHParams)
+    _training = (AugmentHParams, MaskHParams, SmoothingHParams, NegativeHParams)
     groups = (*shaping, *_training, PriorHParams, DetectionHParams, BatchHParams)
     unit = "clips"
     needs = Classifier
@@ -132,7 +132,7 @@ class Classification(Task):
         waveform = augment.change_waveform(waveform, noise, hparams, self.clip.sample_rate, key=waveform_key)
         x = self.features(waveform, batch.get("observed"))
         is_raw = self.hparams[FeatureHParams].features == "raw"
-        return x if is_raw else augment.mask_features(x, hparams, key=mask_key)
+        return x if is_raw else augment.mask_features(x, self.hparams[MaskHParams], key=mask_key)
 
     def summarise(self, sums: Mapping[str, np.ndarray]) -> dict[str, Any]:
         """The mean over classes covers those that occur, and the others are named."""

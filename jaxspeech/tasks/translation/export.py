@@ -23,17 +23,24 @@ def serve(model: Any, variables: Variables, codecs: tuple[Codec, Codec], hparams
     The encoded source and the decoder's state each become one array. If the encoded source has a part
     that does not run along the source, only the whole search is exported.
     """
-    example = np.ones((1, _EXAMPLE_LENGTH), np.int32)
-    encoded_like, state_like = jax.eval_shape(lambda: model.apply(variables, example, method="encode"))
+
+    def encoding(length: int) -> Any:
+        return jax.eval_shape(lambda: model.apply(variables, np.ones((1, length), np.int32), method="encode"))
+
+    packed_source, packed_state = map(_Packing, encoding(_EXAMPLE_LENGTH), encoding(_EXAMPLE_LENGTH + 1))
 
     def encode(source: jax.Array) -> dict[str, jax.Array]:
         encoded, state = model.apply(variables, source, method="encode")
-        return {"encoded": _pack(encoded, 2), "state": _pack(state, 1)}
+        return {"encoded": packed_source.pack(encoded), "state": packed_state.pack(state)}
 
     def step(encoded: jax.Array, state: jax.Array, previous: jax.Array) -> dict[str, jax.Array]:
-        unpacked = _unpack(encoded, encoded_like), _unpack(state, state_like)
+        unpacked = packed_source.unpack(encoded), packed_state.unpack(state)
         after, logits, weights = model.apply(variables, *unpacked, previous, method="step")
-        return {"log_probs": jax.nn.log_softmax(logits), "next_state": _pack(after, 1), "attention": weights}
+        return {
+            "log_probs": jax.nn.log_softmax(logits),
+            "next_state": packed_state.pack(after),
+            "attention": weights,
+        }
 
     def translate(source: jax.Array) -> dict[str, jax.Array]:
         limits, steps = 2 * jnp.count_nonzero(source, axis=1) + 5, 2 * source.shape[1] + 5
@@ -46,8 +53,8 @@ def serve(model: Any, variables: Variables, codecs: tuple[Codec, Codec], hparams
 
     def states(rng: np.random.Generator, rows: int) -> dict[str, np.ndarray]:
         return {
-            "encoded": rng.random((rows, _EXAMPLE_LENGTH, sum(_widths(encoded_like, 2))), np.float32),
-            "state": rng.random((rows, sum(_widths(state_like, 1))), np.float32),
+            "encoded": rng.random((rows, *packed_source.shape), np.float32),
+            "state": rng.random((rows, *packed_state.shape), np.float32),
             "previous": rng.integers(len(codecs[1].tokens), size=rows, dtype=np.int32),
         }
 
@@ -58,31 +65,48 @@ def serve(model: Any, variables: Variables, codecs: tuple[Codec, Codec], hparams
             files[f"{side}_subwords"] = codec.to_asset()
     functions = {
         "encode": Function(encode, sources, {"source": "length"}),
-        "step": Function(step, states, {"encoded": "length"}),
+        "step": Function(
+            step, states, {"encoded": "length"} | ({"state": "steps"} if packed_state.lengths else {})
+        ),
         "translate": Function(translate, sources, {"source": "length"}, searches=True),
     }
-    if any(x.shape[:2] != example.shape for x in jax.tree.leaves(encoded_like)):
+    if (
+        packed_source.lengths != [_EXAMPLE_LENGTH] * len(packed_source.leaves)
+        or len({*packed_state.lengths}) > 1
+    ):
         del functions["encode"], functions["step"]
     about = {"pad": PAD, "go": GO, "eos": EOS, "unknown": UNK, "search": vars(hparams)}
     return Serving(functions, files, about)
 
 
-def _widths(tree: Any, axis: int) -> list[int]:
-    return [math.prod(x.shape[axis:]) for x in jax.tree.leaves(tree)]
+class _Packing:
+    """Joins a tree's arrays into one, given their shapes for two lengths of source.
 
+    If any has an axis that grows with the source, as a cache does, that becomes the second axis. The other
+    arrays are then repeated along it.
+    """
 
-def _pack(tree: Any, axis: int) -> jax.Array:
-    """Joins a tree's arrays, each flattened from `axis` on."""
-    parts = zip(jax.tree.leaves(tree), _widths(tree, axis), strict=True)
-    flat = [x.reshape(*x.shape[:axis], width) for x, width in parts if width]
-    return jnp.concatenate(flat, -1, jnp.float32)
+    def __init__(self, like: Any, longer: Any) -> None:
+        self.leaves, self._structure = jax.tree.flatten(like)
+        pairs = zip(self.leaves, jax.tree.leaves(longer), strict=True)
+        self._axes = [tuple(np.flatnonzero(np.not_equal(a.shape, b.shape)).tolist()) for a, b in pairs]
+        own = list(zip(self.leaves, self._axes, strict=True))
+        self.lengths = [x.shape[axis] for x, axes in own for axis in axes]
+        self._inner = [np.delete(x.shape, (0, *axes)).tolist() for x, axes in own]
+        self.shape = (*self.lengths[:1], sum(map(math.prod, self._inner)))
 
+    def pack(self, tree: Any) -> jax.Array:
+        flat = []
+        for x, axes, inner in zip(jax.tree.leaves(tree), self._axes, self._inner, strict=True):
+            x = jnp.moveaxis(x, axes, (1,)) if axes else x[:, None] if self.lengths else x
+            flat.append(x.reshape(*x.shape[: len(self.shape)], math.prod(inner)).astype(jnp.float32))
+        outer = jnp.broadcast_shapes(*(x.shape[:-1] for x in flat))
+        return jnp.concatenate([jnp.broadcast_to(x, (*outer, x.shape[-1])) for x in flat if x.shape[-1]], -1)
 
-def _unpack(packed: jax.Array, like: Any) -> Any:
-    axis, (leaves, structure) = packed.ndim - 1, jax.tree.flatten(like)
-    ends = np.cumsum([0, *_widths(like, axis)]).tolist()
-    parts = (
-        packed[..., ends[i] : ends[i + 1]].reshape(*packed.shape[:axis], *x.shape[axis:]).astype(x.dtype)
-        for i, x in enumerate(leaves)
-    )
-    return jax.tree.unflatten(structure, parts)
+    def unpack(self, packed: jax.Array) -> Any:
+        parts, start = [], 0
+        for like, axes, inner in zip(self.leaves, self._axes, self._inner, strict=True):
+            x = packed[..., start : (start := start + math.prod(inner))].reshape(*packed.shape[:-1], *inner)
+            x = jnp.moveaxis(x, (1,), axes) if axes else x[:, 0] if self.lengths else x
+            parts.append(x.astype(like.dtype))
+        return jax.tree.unflatten(self._structure, parts)

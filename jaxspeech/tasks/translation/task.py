@@ -12,9 +12,10 @@ from jaxspeech.config.hparams import HParams
 from jaxspeech.data.batches import Assets, BatchHParams
 from jaxspeech.data.translate.batching import PairBatchHParams
 from jaxspeech.decoding.beam import BeamHParams
-from jaxspeech.decoding.encoder_decoder import attends
+from jaxspeech.decoding.encoder_decoder import attends, encode
+from jaxspeech.errors import UserError
 from jaxspeech.models import protocols
-from jaxspeech.models.protocols import EncoderDecoder, OwnLoss, ProbedEmbeddings, follows
+from jaxspeech.models.protocols import EncoderDecoder, ProbedEmbeddings, follows
 from jaxspeech.parallel.devices import Devices
 from jaxspeech.parallel.rows import Batch
 from jaxspeech.tasks import base
@@ -46,6 +47,13 @@ class Translation(Task):
         self._problems: list[str] = assets.get("problems", [])
         self.model = make_model(*(len(codec.tokens) for codec in self._codecs))
         self.tokenizer = SentenceTokenizer(*self._codecs)
+        if (
+            getattr(self.model, "needs_one_vocabulary", False)
+            and len({tuple(x.tokens) for x in self._codecs}) > 1
+        ):
+            raise UserError(
+                "shared_embedding needs one vocabulary for both sides; give shared_vocabulary=true"
+            )
         if self._problems:
             protocols.require(self.model, ProbedEmbeddings)
 
@@ -87,7 +95,7 @@ class Translation(Task):
 
     def _own_previous(self, variables: Variables, batch: Batch) -> jax.Array:
         """GO, and then the likeliest token at each step."""
-        source, start = self.model.bind(variables).encode(batch["source"])
+        source, start = encode(self.model, variables, batch["source"], batch["previous"].shape[1])
 
         def step(before: Any, _: None) -> tuple[Any, jax.Array]:
             state, logits, _weights = self.model.bind(variables).step(source, *before)
@@ -107,11 +115,8 @@ class Translation(Task):
             previous = self._own_previous(variables, batch)
         extra = {"probes": probes} if probes else {}
         outputs = model(batch["source"], previous, train=key is not None, **extra)
-        wanted = batch["targets"], weight, self.hparams[SmoothingHParams].label_smoothing
-        if follows(model, OwnLoss):
-            total, losses = model.loss(outputs, *wanted)
-        else:
-            total, losses = base.cross_entropy(model.logits(outputs), *wanted)
+        smoothing = self.hparams[SmoothingHParams].label_smoothing
+        total, losses = base.token_losses(model, outputs, batch["targets"], weight, smoothing)
         size = self.hparams[PairBatchHParams].batch_tokens or self.hparams[BatchHParams].batch_size
         sums = {"loss": losses.sum(), "count": weight.sum(), "examples": weight[:, 0].sum()}
         return total / size, Outcome(sums)

@@ -1,0 +1,1 @@
+"""The `transcribe` problem: recordings with their transcripts."""

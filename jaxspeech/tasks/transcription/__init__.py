@@ -1,0 +1,1 @@
+"""Speech to text: fine-tuning Whisper, and transcribing recordings of any length."""
