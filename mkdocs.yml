@@ -49,6 +49,8 @@ nav:
   - Home: index.md
   - tutorial.md
   - Speech:
+      - transcription.md
+      - fine-tuning.md
       - keywords.md
       - own-words.md
       - detection.md

@@ -12,7 +12,8 @@ from tests import tiny
         ("import jaxspeech.cli.main as m; m.usage(); [m.main([c, '--help']) for c in m.COMMANDS]", "jax"),
         (
             "import jaxspeech.runs.training, experiments.benchmarks.step",
-            "grain soundfile av librosa jaxtyping orbax.checkpoint sentencepiece sacrebleu",
+            "grain soundfile av librosa jaxtyping orbax.checkpoint sentencepiece sacrebleu "
+            "huggingface_hub tokenizers jiwer",
         ),
     ],
 )

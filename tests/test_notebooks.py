@@ -9,7 +9,12 @@ from jupyter_core.utils import run_sync
 from tests import tiny
 from tests.processes import ROOT
 
-MODELS = {"keywords": "keyword_cnn", "language_model": "transformer_xl", "translation": "seq2seq"}
+MODELS = {
+    "keywords": "keyword_cnn",
+    "language_model": "transformer_xl",
+    "translation": "seq2seq",
+    "whisper": "whisper",
+}
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +27,7 @@ def kernel(tmp_path_factory):
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
-def test_it_runs_and_shows_progress_plots_and_players(path, kernel):
+def test_it_runs_and_shows_progress_plots_and_players(path, kernel, transcripts):
     notebook, hparams = nbformat.read(path, as_version=4), tiny.RECIPES[MODELS[path.stem]].hparams
     hparams = {
         name: value
@@ -33,6 +38,8 @@ def test_it_runs_and_shows_progress_plots_and_players(path, kernel):
     parameters.source += (
         f"\nSTEPS = 4\nHPARAMS |= {hparams | {'eval_steps': 2, 'optimizer': 'sgd', 'schedule': 'constant'}}"
     )
+    if path.stem == "whisper":
+        parameters.source += f"\nDATA, MODEL = {str(transcripts)!r}, {str(tiny.whisper())!r}"
     notebook.cells.insert(0, nbformat.v4.new_code_cell("%reset -f"))
     client = nbclient.NotebookClient(notebook, km=kernel, timeout=600)
     try:
@@ -42,4 +49,6 @@ def test_it_runs_and_shows_progress_plots_and_players(path, kernel):
     shown = [output.data for cell in notebook.cells for output in cell.get("outputs", ()) if "data" in output]
     assert any("image/png" in data for data in shown)
     assert any("application/vnd.jupyter.widget-view+json" in data for data in shown)
-    assert any("<audio" in data.get("text/html", "") for data in shown) == (path.stem == "keywords")
+    assert any("<audio" in data.get("text/html", "") for data in shown) == (
+        path.stem in ("keywords", "whisper")
+    )

@@ -53,8 +53,9 @@ class WhisperHParams(WindowHParams):
 
 
 def gelu(x: Array) -> Array:
-    """The exact GELU. `jax.nn.gelu` goes through erfc, which costs more than twice as much."""
-    return x * 0.5 * (1 + jax.lax.erf(x * 0.5**0.5))
+    """The exact GELU, computed in float32. `jax.nn.gelu` goes through erfc, which costs more than twice as much."""
+    wide = x.astype(jnp.float32)
+    return (wide * 0.5 * (1 + jax.lax.erf(wide * 0.5**0.5))).astype(x.dtype)
 
 
 class AudioEncoder(Encoder):

@@ -1,7 +1,6 @@
 """Starting a new run from another run's weights."""
 
 import dataclasses
-import functools
 import logging
 import zlib
 
@@ -11,6 +10,7 @@ from jaxspeech.errors import UserError
 from jaxspeech.parallel.sharding import ShardingHParams
 from jaxspeech.runs.config import Config
 from jaxspeech.runs.opened import Opened
+from jaxspeech.tasks.base import Task, Variables
 from jaxspeech.training.state import TrainState, check_fit, flatten
 from jaxspeech.training.trainer import Trainer
 
@@ -32,13 +32,24 @@ def weights_digest(warm: Opened) -> str:
     return storage.digest({name: zlib.crc32(array.tobytes()) for name, array in warm.arrays.items()})
 
 
+@dataclasses.dataclass(frozen=True)
+class _Adoption:
+    """`Task.adopt` as a key, so that a second start of the same kind compiles nothing."""
+
+    task: Task
+    assets: Assets = dataclasses.field(hash=False)
+
+    def apply(self, fresh: Variables, source: Variables) -> Variables:
+        return self.task.adopt(fresh, source, self.assets)
+
+
 def warm_state(warm: Opened, config: Config, assets: Assets, trainer: Trainer) -> TrainState:
     """A first state that has the other run's weights, and a fresh optimiser."""
     fresh, devices = dataclasses.replace(trainer.init(), carry=None, average=None), trainer.devices
-    adopt = functools.partial(config.make_task(assets).adopt, assets=warm.assets)
+    adopt = devices.cached_jit(_Adoption.apply, _Adoption(config.make_task(assets), warm.assets))
     is_sharded = config.hparams[ShardingHParams].fully_sharded
     source = warm.on_mesh(warm.task, devices.mesh, fully_sharded=is_sharded)
-    variables = devices.jit(adopt)(fresh.variables, source)
+    variables = adopt(fresh.variables, source)
     try:
         check_fit(flatten(variables), fresh.variables)
     except UserError as error:

@@ -93,3 +93,11 @@ def test_masks_hide_whole_stripes_up_to_their_width():
     )
     assert (hidden.all(2) == hidden.any(2)).all()
     assert set(hidden.all(2).sum((1, 2))) == {0, 1, 2, 3, 4}
+
+
+def test_masks_keep_within_an_examples_length_and_hide_at_most_a_fifth_of_its_frames():
+    x, lengths = np.ones((64, 200, 8, 1), np.float32), np.arange(64) * 3
+    hparams = MaskHParams(time_masks=2, time_mask_width=40, frequency_masks=1, mask_with="zero")
+    hidden = np.asarray(augment.mask_features(x, hparams, lengths, key=jax.random.key(0)))[..., 0] == 0
+    assert not (hidden.any(2) & (np.arange(200) >= lengths[:, None])).any()
+    assert hidden.all(2).any() and (hidden.all(2).sum(1) <= lengths / 5).all()

@@ -7,8 +7,11 @@ import math
 import re
 
 import jax
+import numpy as np
 import pytest
 
+from jaxspeech.decoding.beam import BeamHParams
+from jaxspeech.decoding.speech import Allowed, Listener, Writer
 from jaxspeech.parallel import topologies
 from jaxspeech.parallel.devices import Devices, parse_mesh
 from jaxspeech.recipes.catalogue import SETS
@@ -120,7 +123,7 @@ def test_bc_resnets_convolutions_go_to_cudnn():
 
 
 @pytest.mark.parametrize(
-    "name", ["keyword_cnn_base", "bc_resnet_base", "transformer_xl_words", "seq2seq_base"]
+    "name", ["keyword_cnn_base", "bc_resnet_base", "transformer_xl_words", "seq2seq_base", "transformer_tiny"]
 )
 def test_each_family_compiles_for_determinism(name):
     assert "ENTRY" in program(name, deterministic=True)
@@ -133,3 +136,34 @@ def test_the_command_prints_the_gpus_figures():
     found = json.loads(output.splitlines()[-1])
     assert (found["chips"], found["attention_kernel"], found["fits"]) == (2, "fused", True)
     assert 0 < found["temporary"] < found["memory"] and found["launches"] > 100
+
+
+def test_whispers_attention_to_audio_goes_to_cudnn_once_each_way():
+    text = program("whisper_tiny", "h100-2", "model=2", encoder_layers=1, decoder_layers=1)
+    calls = re.findall(r'custom_call_target="__cudnn\$(fmha\w+)"', text)
+    assert sorted(calls) == ["fmhaSoftmax"] * 2 + ["fmhaSoftmaxBackward"] * 2
+
+
+def test_transcription_compiles_for_several_gpus_that_send_each_other_nothing():
+    task = (
+        configured("whisper_tiny", encoder_layers=1, decoder_layers=1).make_task({}).computing_in("bfloat16")
+    )
+    devices = Devices(parse_mesh("", chips("h100-8")))
+
+    def placed(tree, sharding):
+        return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), tree)
+
+    def rows(dtype, *shape):
+        return jax.ShapeDtypeStruct((128, *shape), dtype, sharding=devices.rows)
+
+    variables = placed(jax.eval_shape(task.init, jax.random.key(0)), devices.whole)
+    allowed = placed(Allowed(*np.ones((2, 51_865), bool)), devices.whole)
+    listen = devices.cached_jit(Listener.listen, Listener(task.model, 80, 0, (1, 2)), precision="bfloat16")
+    heard = listen.trace(variables, rows("int16", 480_000), rows(bool))
+    writer = Writer(task.model, BeamHParams(beam_size=5), 224, 3, (), 1500)
+    inputs = variables, allowed, placed(heard.out_info.source, devices.rows), rows("int32", 4), rows("int32")
+    written = devices.cached_jit(Writer.write, writer, precision="bfloat16").trace(*inputs)
+    for traced in (heard, written):
+        assert not inspection.collectives(
+            traced.lower().compile({"xla_gpu_enable_triton_gemm": False}).as_text()
+        )

@@ -7,10 +7,12 @@ import runpy
 import shutil
 import sys
 
+import huggingface_hub
 import pytest
 
 import jaxspeech
 from jaxspeech.cli import generate, sweep
+from tests import tiny
 from tests.manual import pages, workspace
 from tests.processes import ROOT
 
@@ -19,7 +21,7 @@ NOT_RUN = [
     r"^jaxspeech demo",  # `cli/test_demo.py` runs it.
     r"gs://|--master=|^jaxspeech plan ",  # A cloud, other hosts or libtpu.
     r"^jaxspeech download |tfds:|speech_commands_test",  # Downloads.
-    r"experiments\.pretrained\.|experiments\.benchmarks\.(?!bigram)",  # Their size is their point.
+    r"experiments.pretrained.|experiments\.benchmarks\.(?!bigram)",  # Their size is their point.
 ]
 ELSEWHERE = ("extending.md", "flags.md")
 """`test_t2t_flags.py` runs the first. The second's examples do not follow from each other."""
@@ -35,6 +37,9 @@ SMALL = {
         "lowpass_prob": 0,
         "channels": [4],
         "hidden_size": 4,
+        "filter_size": 4,
+        "num_encoder_layers": 1,
+        "num_decoder_layers": 1,
         "tau": 0.25,
         "blocks": [1] * 4,
     },
@@ -63,13 +68,14 @@ def files(tmp_path_factory):
 
 @pytest.fixture
 def folder(files, tmp_path, monkeypatch, own_registries, shrink):
-    """The current folder of a reader who has the files, one device and tiny sets."""
+    """The current folder of a reader who has the files, one device, and tiny sets and Whispers."""
     for path in files.iterdir():
         (tmp_path / path.name).symlink_to(path)
     (tmp_path / "demo").mkdir()
     (tmp_path / "demo" / "clips").symlink_to(files / "whistles")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda _, file, **options: tiny.whisper() / file)
     shrink(SMALL)
     return tmp_path
 

@@ -35,6 +35,9 @@ def write(folder):
         Sound(say(number)[8000:8200], 16_000).save(folder / "recordings" / f"{number}.wav")
     shutil.copy(folder / "recordings" / "0.wav", folder / "start.wav")
 
+    rows = (f"recordings/{number}.wav,{word}\n" for number, word in enumerate(tiny.ENGLISH[:6]))
+    (folder / "calls.csv").write_text("".join(["path,text\n", *rows]))
+
     (folder / "input.txt").write_text("ROMEO:\nTo be.\nJULIET:\nOr not to be.\n" * 20)
     (folder / "lines.txt").write_text("To be.\n")
     (folder / "multi30k").mkdir()
@@ -51,6 +54,7 @@ def write(folder):
     links = {
         "speech_commands": "clips",
         "kaggle": "clips",
+        "t2t_data": "multi30k",
         "gathered": "clips",
         "english.txt": "multi30k/val.en",
         "tf_wt103/model": CHECKPOINT,

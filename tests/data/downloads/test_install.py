@@ -16,6 +16,7 @@ import jaxspeech
 from jaxspeech import UserError
 from jaxspeech.data.downloads import extract, fetch
 from jaxspeech.data.downloads.sources import SOURCES
+from jaxspeech.runs.configuring import configure
 from tests import tiny
 
 CONTENT = np.random.default_rng(0).bytes(30_000)
@@ -185,3 +186,19 @@ def test_a_place_that_cannot_become_the_folder_is_refused_before_fetching(server
     with pytest.raises(UserError, match="mount point"):
         jaxspeech.download("wt2", "disk", url=server.url)
     assert not list(tmp_path.iterdir())
+
+
+def test_parallel_text_is_gathered_from_several_archives_with_its_lines_in_step(tmp_path):
+    source = SOURCES["translate_ende_wmt32k"]
+    for part in (source, *source.others):
+        with tarfile.open(tmp_path / part.url.rpartition("/")[2], "w:gz") as archive:
+            (stem,) = part.sentences
+            for language, text in {"en": f"{stem}\rtoo\n", "de": f"{stem} auch\n", "fr": "non\n"}.items():
+                (tmp_path / "text").write_text(text, newline="")
+                archive.add(tmp_path / "text", f"{stem}.{language}")
+    with pytest.raises(UserError, match="the checksum of"):
+        jaxspeech.download("translate_ende_wmt32k", tmp_path / "wmt", archive=tmp_path)
+    folder = jaxspeech.download("translate_ende_wmt32k", tmp_path / "wmt", archive=tmp_path, sha256="none")
+    problem = configure("translate_ende_wmt32k", data_dir=folder).make_problem()
+    assert problem.references("valid") == (["dev/newstest2013 too"], ["dev/newstest2013 auch"])
+    assert len(problem.references("train")[0]) == 3
