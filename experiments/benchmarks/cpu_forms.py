@@ -25,13 +25,14 @@ from jaxspeech.errors import unknown_name
 from jaxspeech.ops import cpu
 from jaxspeech.parallel.devices import Devices, first_devices
 
-_BEAM_SEARCH, _LISTENING = "beam search", "listening"
+_BEAM_SEARCH, _ENCODING, _DECODING = "beam search", "Whisper's encoder", "Whisper's decoder"
 _DEFAULT_TRANSLATOR = Workload("translate", "seq2seq_base", Pairs(8000))
 USED_BY = {
+    "attention": _ENCODING,
     "bc_resnet_layers": "bc_resnet_3",
     "keyword_cnn_blocks": "keyword_cnn",
+    "logits": _DECODING,
     "loop_product": "seq2seq",
-    "on_used_rows": _LISTENING,
     "top_k": _BEAM_SEARCH,
 }
 
@@ -59,7 +60,8 @@ def _compiled(name: str, without: str | None) -> Callable[[], Any]:
     try:
         others = {
             _BEAM_SEARCH: lambda: inference.translation(_DEFAULT_TRANSLATOR),
-            _LISTENING: inference.listening,
+            _ENCODING: inference.encoding,
+            _DECODING: inference.decoding,
         }
         step = others[name]() if name in others else _training_step(name)
         jax.block_until_ready(step())

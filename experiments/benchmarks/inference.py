@@ -10,6 +10,7 @@ Example:
 import json
 import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -21,7 +22,8 @@ from experiments.benchmarks.random_data import SENTENCE, Pairs, noise
 from experiments.benchmarks.timing import median_ms
 from experiments.benchmarks.workloads import WORKLOADS, Workload
 from jaxspeech.cli.program import Program
-from jaxspeech.decoding.speech import Listener
+from jaxspeech.decoding.beam import BeamHParams
+from jaxspeech.decoding.speech import Allowed, Listener, Writer
 from jaxspeech.parallel.devices import Devices, first_devices
 from jaxspeech.runs.configuring import configure
 
@@ -56,12 +58,35 @@ def translating() -> float:
     return 1000 * _SENTENCES / median_ms(translation(WORKLOADS["seq2seq"]), 3, warm_up=1)
 
 
-def listening() -> Callable[[], Any]:
-    """Encodes a batch of eight windows, of which three are padding, with a random Whisper tiny."""
-    task = configure("transcribe", hparams_set="whisper_tiny").make_task({})
-    listen = Devices(first_devices(1)).cached_jit(Listener.listen, Listener(task.model, 80, 0, (1,)))
-    variables, samples = jax.jit(task.init)(jax.random.key(0)), noise(np.random.default_rng(0), 8 * 480_000)
-    return lambda: listen(variables, samples.reshape(8, -1), np.arange(8) < 5)
+def _whisper(windows: int) -> tuple[Any, Any, Devices, Callable[[], Any]]:
+    """Whisper tiny with random weights, its device, and a function that encodes some windows of noise."""
+    task, devices = (
+        configure("transcribe", hparams_set="whisper_tiny").make_task({}),
+        Devices(first_devices(1)),
+    )
+    variables, samples = (
+        jax.jit(task.init)(jax.random.key(0)),
+        noise(np.random.default_rng(0), windows * 480_000),
+    )
+    listen = devices.cached_jit(Listener.listen, Listener(task.model, 80, 0, (1,)))
+    return task.model, variables, devices, lambda: listen(variables, samples.reshape(windows, -1))
+
+
+def encoding() -> Callable[[], Any]:
+    """Four windows in two threads, as transcription encodes them on a CPU."""
+    encode, pool = _whisper(1)[-1], ThreadPoolExecutor(2)
+    return lambda: list(pool.map(lambda _: jax.block_until_ready(encode()), range(4)))
+
+
+def decoding() -> Callable[[], Any]:
+    """Writes 20 tokens for each of 8 windows."""
+    model, variables, devices, encode = _whisper(8)
+    write = devices.cached_jit(
+        Writer.write, Writer(model, BeamHParams(beam_size=1), 224, -1, ((0, 0),), 1500)
+    )
+    allowed = Allowed(*np.ones((2, model.hparams.vocab_size), bool))
+    inputs = variables, allowed, encode().source, np.zeros((8, 4), np.int32), np.full(8, 20)
+    return lambda: write(*inputs)
 
 
 def detecting() -> float:

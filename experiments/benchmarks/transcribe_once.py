@@ -33,7 +33,7 @@ def own(name: str, beam_size: int) -> Engine:
 
 def main(engine: str, model: str, beam_size: str, *paths: str) -> None:
     start, first, texts = time.perf_counter(), None, [""] * len(paths)
-    transcribe = {**ENGINES, "jaxspeech": own}[engine](model, int(beam_size))
+    transcribe = (own if engine.startswith("jaxspeech") else ENGINES[engine])(model, int(beam_size))
     loaded = time.perf_counter() - start
     for number, text in transcribe(paths):
         first, texts[number] = first or time.perf_counter() - start, f"{texts[number]} {text}"

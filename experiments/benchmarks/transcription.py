@@ -2,6 +2,7 @@
 
 It takes utterances of up to 30 seconds from a LibriSpeech folder, as short files and joined into one long
 file. Each engine has a process of its own, and both sides get the same settings of `malloc`.
+`jaxspeech_cold` starts with no compiled programs, and leaves them for the runs that follow.
 
 Example:
   python -m experiments.benchmarks.transcription --data_dir=dev-clean --model=openai/whisper-tiny \\
@@ -30,14 +31,9 @@ from jaxspeech.tasks.transcription.scoring import error_rates
 
 _MALLOC = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000", "MALLOC_ARENA_MAX": "1"}
 _ENGINES = {
-    "short": ("jaxspeech", "transformers", "faster_whisper"),
-    "long": (
-        "jaxspeech",
-        "transformers",
-        "transformers_pipeline",
-        "faster_whisper",
-        "faster_whisper_batched",
-    ),
+    "long": "jaxspeech_cold jaxspeech transformers transformers_pipeline "
+    "faster_whisper faster_whisper_batched",
+    "short": "jaxspeech transformers faster_whisper",
 }
 
 
@@ -54,7 +50,8 @@ define_sample(program)
 program.string("faster_whisper_python", None, "A Python that has faster-whisper.")
 program.string("converted", None, "The model as `ct2-transformers-converter` writes it, for faster-whisper.")
 program.integer("beam_size", 1, "For every engine.")
-program.string("cases", "short,long", "Which to run.")
+program.string("cases", "long,short", "Which to run.")
+program.define("list", "skip", [], "Engines to leave out.")
 
 
 def sample(flags: FlagValues) -> list[Utterance]:
@@ -76,7 +73,7 @@ def measure(
         "transformers": (flags.transformers_python, flags.model),
         "faster": (flags.faster_whisper_python, flags.converted),
     }[engine.partition("_")[0]]
-    if not python:
+    if not python or engine in flags.skip:
         return None
     command = [
         python,
@@ -97,11 +94,12 @@ def action(flags: FlagValues, paths: list[str]) -> None:
     utterances = sample(flags)
     paths, references = [x.path for x in utterances], [x.text for x in utterances]
     with tempfile.TemporaryDirectory() as folder:
+        os.environ["JAXSPEECH_CACHE"] = folder
         joined = np.concatenate([files.read(path, SAMPLE_RATE)[:, 0] for path in paths])
         Sound(joined, SAMPLE_RATE).save(long := pathlib.Path(folder, "joined.wav"))
         cases = {"short": (paths, references), "long": ([str(long)], [" ".join(references)])}
         for case in flags.cases.split(","):
-            for engine in _ENGINES[case]:
+            for engine in _ENGINES[case].split():
                 if found := measure(flags, engine, *cases[case]):
                     about = {"case": case, "engine": engine, "audio_seconds": len(joined) // SAMPLE_RATE}
                     print(json.dumps(about | found), flush=True)

@@ -81,7 +81,10 @@ class Hypothesis(NamedTuple):
 
 
 class _Beams(NamedTuple):
-    """Every array has the sentences first. `best` holds the scores of the best answers so far."""
+    """`state` has the hypotheses first, and the rest the sentences. `best` has the best answers' scores.
+
+    XLA would copy a cache at every step if its first axis were reshaped into sentences and their beams.
+    """
 
     sources: Any
     state: Any
@@ -117,7 +120,7 @@ def search(
     attention = jnp.zeros((*indices.shape, attention_width))
     beams = _Beams(
         sources,
-        jax.tree.map(lambda x: jnp.repeat(x[:, None], beam, axis=1), state),
+        jax.tree.map(lambda x: jnp.repeat(x, beam, axis=0), state),
         limits,
         last=jnp.full((rows, beam), controls.start),
         scores=jnp.full((rows, beam), -jnp.inf).at[:, 0].set(0),
@@ -137,20 +140,21 @@ def search(
     if not stragglers:
         return beams.trace
     chosen = jnp.argsort(~_undecided(hparams, step, beams))[:stragglers]
-    _, rest = run(step, jax.tree.map(lambda x: x[chosen], beams), until=0)
+    own = _hypotheses(beams.state, chosen, jnp.arange(beam)[None], beam)
+    few = jax.tree.map(lambda x: x[chosen], beams._replace(state=None))
+    _, rest = run(step, few._replace(state=own), until=0)
     return jax.tree.map(lambda whole, part: whole.at[chosen].set(part), beams.trace, rest.trace)
 
 
 def _extend(advance: Advance, hparams: BeamHParams, controls: Controls, step: Array, now: _Beams) -> _Beams:
     (rows, beam), length, limits = now.last.shape, step + 1, now.limits[:, None]
-    flat = jax.tree.map(lambda x: x.reshape(rows * beam, *x.shape[2:]), (now.state, now.last))
-    state, log_probs, attention = advance(now.sources, *flat)
+    state, log_probs, attention = advance(now.sources, now.state, now.last.reshape(rows * beam))
     # Each hypothesis proposes its likeliest tokens before rewards.
     control = (jnp.arange(log_probs.shape[1]) < controls.first_proposed)[None] & ~now.ended.reshape(-1, 1)
     width = min(beam, log_probs.shape[1])
     proposals = _top_k(jnp.where(control, -jnp.inf, log_probs), width)
-    by_sentence = jax.tree.map(lambda x: x.reshape(rows, beam, *x.shape[1:]), (state, attention, proposals))
-    state, attention, (likeliest, tokens) = by_sentence
+    by_sentence = jax.tree.map(lambda x: x.reshape(rows, beam, *x.shape[1:]), (attention, proposals))
+    attention, (likeliest, tokens) = by_sentence
     rewards = hparams.word_reward * (tokens >= UNK) + hparams.unk_reward * (tokens == UNK)
     scores, chosen = jax.lax.top_k((now.scores[..., None] + likeliest + rewards).reshape(rows, -1), beam)
     parents, tokens = chosen // width, _pick(tokens.reshape(rows, -1), chosen)
@@ -161,7 +165,7 @@ def _extend(advance: Advance, hparams: BeamHParams, controls: Controls, step: Ar
     record = Trace(tokens, parents, final, _pick(attention[..., : now.trace.attention.shape[-1]], parents))
     ended = past_end | (tokens == controls.end)
     return now._replace(
-        state=state if beam == 1 else jax.tree.map(lambda x: _pick(x, parents), state),
+        state=state if beam == 1 else _hypotheses(state, jnp.arange(rows), parents, beam),
         last=tokens,
         scores=jnp.where(ended & hparams.retire_finished, -jnp.inf, scores),
         ended=ended,
@@ -184,6 +188,10 @@ def _penalty(hparams: BeamHParams, length: Array) -> Array:
 
 def _pick(array: Array, index: Int[Array, "B K"]) -> Array:
     return array[jnp.arange(array.shape[0])[:, None], index]
+
+
+def _hypotheses(state: Any, sentences: Int[Array, "n"], ranks: Int[Array, "n K"], beam: int) -> Any:
+    return jax.tree.map(lambda x: x[(beam * sentences[:, None] + ranks).ravel()], state)
 
 
 def best(trace: Trace) -> tuple[Int[Array, "B L"], Float[Array, "B"]]:

@@ -1,7 +1,7 @@
 """Decoding windows of speech on the devices: first listening to each, and then writing its text."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +11,6 @@ import numpy as np
 from jaxspeech.audio.whisper_window import whisper_features
 from jaxspeech.decoding import beam
 from jaxspeech.decoding.beam import BeamHParams, Controls
-from jaxspeech.ops.forms import replaceable
 from jaxspeech.ops.per_device import over_rows
 from jaxspeech.ops.shapes import Array, Bool, Float, Int
 
@@ -30,12 +29,6 @@ class Allowed(NamedTuple):
     first: Bool[np.ndarray, "V"]
 
 
-@replaceable("on_used_rows")
-def on_used_rows(function: Callable[[Array], Any], rows: Array, used: Bool[Array, "B"]) -> Any:
-    """`function(rows)`, which treats rows independently. Results are arbitrary where `used` is False."""
-    return function(rows)
-
-
 @dataclasses.dataclass(frozen=True)
 class Listener:
     """Encodes windows, and reads from the first token whether each has speech, and in what language."""
@@ -45,14 +38,12 @@ class Listener:
     start: int
     asked: tuple[int, ...]
 
-    def listen(self, variables: Mapping[str, Any], samples: Int[Array, "B L"], used: Array) -> Heard:
-        return over_rows(self._listen, shared=1)(variables, samples, used)
+    def listen(self, variables: Mapping[str, Any], samples: Int[Array, "B L"]) -> Heard:
+        return over_rows(self._listen, shared=1)(variables, samples)
 
-    def _listen(self, variables: Mapping[str, Any], samples: Array, used: Array) -> Heard:
-        def encode(samples: Array) -> Any:
-            return self.model.apply(variables, whisper_features(samples / 32768, self.bands), method="encode")
-
-        source, model = on_used_rows(encode, samples, used), self.model.bind(variables)
+    def _listen(self, variables: Mapping[str, Any], samples: Array) -> Heard:
+        model = self.model.bind(variables)
+        source = model.encode(whisper_features(samples / 32768, self.bands))
         start = jnp.full((len(samples), 1), self.start)
         outputs, _, _ = model.extend(source, model.initial_cache(len(samples), 1), start)
         return Heard(source, jax.nn.softmax(model.logits(outputs[:, 0]))[:, np.array(self.asked)])

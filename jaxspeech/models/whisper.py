@@ -53,7 +53,7 @@ class WhisperHParams(WindowHParams):
 
 
 def gelu(x: Array) -> Array:
-    """The exact GELU, computed in float32. `jax.nn.gelu` goes through erfc, which costs more than twice as much."""
+    """The exact GELU, in float32. `jax.nn.gelu` goes through erfc, which costs over twice as much."""
     wide = x.astype(jnp.float32)
     return (wide * 0.5 * (1 + jax.lax.erf(wide * 0.5**0.5))).astype(x.dtype)
 

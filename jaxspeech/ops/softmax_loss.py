@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import PartitionSpec
 
+from jaxspeech.ops.forms import replaceable
 from jaxspeech.ops.per_device import DATA_AXIS, MODEL_AXIS, axis_size, over_rows, platform
 from jaxspeech.ops.shapes import Array, Float, Int
 
@@ -22,6 +23,7 @@ MAX_LOGITS = {"cpu": 2**24, "accelerator": 2**27}
 _MIN_CHUNK = 32
 
 
+@replaceable("logits")
 def logits(
     table: Float[Array, "V E"], bias: Float[Array, "V"], x: Float[Array, "... E"]
 ) -> Float[Array, "... V"]:

@@ -188,6 +188,7 @@ class Opened:
         return scores, problem
 
 
+@functools.lru_cache(maxsize=16)
 def shapes_of(task: Task) -> Variables:
     return jax.eval_shape(lambda: task.init(jax.random.key(0)))
 

@@ -159,7 +159,7 @@ def test_transcription_compiles_for_several_gpus_that_send_each_other_nothing():
     variables = placed(jax.eval_shape(task.init, jax.random.key(0)), devices.whole)
     allowed = placed(Allowed(*np.ones((2, 51_865), bool)), devices.whole)
     listen = devices.cached_jit(Listener.listen, Listener(task.model, 80, 0, (1, 2)), precision="bfloat16")
-    heard = listen.trace(variables, rows("int16", 480_000), rows(bool))
+    heard = listen.trace(variables, rows("int16", 480_000))
     writer = Writer(task.model, BeamHParams(beam_size=5), 224, 3, (), 1500)
     inputs = variables, allowed, placed(heard.out_info.source, devices.rows), rows("int32", 4), rows("int32")
     written = devices.cached_jit(Writer.write, writer, precision="bfloat16").trace(*inputs)

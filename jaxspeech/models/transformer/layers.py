@@ -166,7 +166,7 @@ class EncoderLayer(nn.Module):
         self.feed_forward_norm, self.feed_forward = design.norm(), FeedForward(design)
         self.drop = Dropout(design.dropout)
 
-    def __call__(self, train: bool, x: Float[Array, "B S D"], visible: Array | None) -> Float[Array, "B S D"]:
+    def __call__(self, x: Float[Array, "B S D"], visible: Array | None, train: bool) -> Float[Array, "B S D"]:
         y = self.attention_norm(nn.with_logical_constraint(x, ("batch", "length", "embed")))
         x += self.drop(self.attention(y, self.attention.project(y), visible, train)[0], train)
         return x + self.drop(self.feed_forward(self.feed_forward_norm(x), train), train)
@@ -184,12 +184,12 @@ class DecoderLayer(nn.Module):
 
     def __call__(
         self,
-        train: bool,
         x: Float[Array, "N T D"],
         source: KeyValues,
         visible: Array | None,
         past: KeyValues | None,
         time: Int[Array, ""] | int,
+        train: bool,
     ) -> tuple[Float[Array, "N T D"], KeyValues, Float[Array, "N H T S"]]:
         """The output for the tokens from `time` on, `past` with them added, and the weights of the source."""
         y = self.attention_norm(nn.with_logical_constraint(x, ("batch", "length", "embed")))
@@ -203,9 +203,12 @@ class DecoderLayer(nn.Module):
         return x + self.drop(self.feed_forward(self.feed_forward_norm(x), train), train), seen, weights
 
 
-def _layers(kind: type[nn.Module], design: Design, count: int) -> list[nn.Module]:
-    recomputed = nn.remat(kind, policy=None if design.remat else COSTLY, static_argnums=(1,))
-    return [recomputed(design) for _ in range(count)]
+def _run(layer: Any, train: bool, *inputs: Any) -> Any:
+    """For its gradient, a layer keeps its products; or with `remat`, only its inputs."""
+    if not train:
+        return layer(*inputs, False)
+    policy = None if layer.design.remat else COSTLY
+    return nn.remat(lambda own, *inputs: own(*inputs, True), policy=policy)(layer, *inputs)
 
 
 def _visible(real: Bool[Array, "B S"] | None) -> Bool[Array, "B 1 S"] | None:
@@ -217,15 +220,15 @@ class Encoder(nn.Module):
     depth: int
 
     def setup(self) -> None:
-        self.layers, self.final_norm = _layers(EncoderLayer, self.design, self.depth), self.design.norm()
-        self.drop = Dropout(self.design.dropout)
+        self.layers = [EncoderLayer(self.design) for _ in range(self.depth)]
+        self.final_norm, self.drop = self.design.norm(), Dropout(self.design.dropout)
 
     def __call__(
         self, x: Float[Array, "B S D"], real: Bool[Array, "B S"] | None, train: bool
     ) -> Float[Array, "B S D"]:
         x = self.drop(x, train).astype(self.design.dtype)
         for layer in self.layers:
-            x = layer(train, x, _visible(real))
+            x = _run(layer, train, x, _visible(real))
         return self.final_norm(x)
 
 
@@ -234,8 +237,8 @@ class Decoder(nn.Module):
     depth: int
 
     def setup(self) -> None:
-        self.layers, self.final_norm = _layers(DecoderLayer, self.design, self.depth), self.design.norm()
-        self.drop = Dropout(self.design.dropout)
+        self.layers = [DecoderLayer(self.design) for _ in range(self.depth)]
+        self.final_norm, self.drop = self.design.norm(), Dropout(self.design.dropout)
 
     def source(self, encoded: Float[Array, "B S D"], real: Bool[Array, "B S"] | None) -> Source:
         return Source(tuple(layer.cross_attention.project(encoded) for layer in self.layers), real)
@@ -252,7 +255,7 @@ class Decoder(nn.Module):
         pasts, time = ((None,) * self.depth, 0) if cache is None else (cache.layers, cache.time[0])
         x, kept, weights = self.drop(x, train).astype(self.design.dtype), [], []
         for layer, own, past in zip(self.layers, source.layers, pasts, strict=True):
-            x, seen, attended = layer(train, x, own, _visible(source.real), past, time)
+            x, seen, attended = _run(layer, train, x, own, _visible(source.real), past, time)
             kept.append(seen)
             weights.append(attended)
         return self.final_norm(x), Cache(tuple(kept), jnp.full(x.shape[:1], time + x.shape[1])), weights

@@ -6,14 +6,15 @@ accelerator does. `python -m experiments.benchmarks.cpu_forms` measures what eac
 
 import os
 
-from jaxspeech.ops.cpu import bc_resnet, conv_pool, products, rows, top_k
+from jaxspeech.ops.cpu import attention, bc_resnet, conv_pool, products, top_k
 from jaxspeech.ops.forms import Forms
 
 FORMS: Forms = {
+    "attention": attention.attention,
     "bc_resnet_layers": bc_resnet.through_layers,
     "keyword_cnn_blocks": conv_pool.through_blocks,
+    "logits": products.logits,
     "loop_product": products.loop_product,
-    "on_used_rows": rows.on_used_rows,
     "top_k": top_k.top_k,
 }
 

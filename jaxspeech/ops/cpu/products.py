@@ -5,6 +5,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
+from jaxspeech.ops import softmax_loss
 from jaxspeech.ops.cpu.fusion import isolated
 
 _FEW_ROWS = 64
@@ -25,3 +26,10 @@ def loop_product(kernel: jax.Array) -> Callable[[jax.Array], jax.Array]:
         return isolated(jnp.transpose, isolated(jnp.inner, transposed, x))
 
     return times
+
+
+def logits(table: jax.Array, bias: jax.Array, x: jax.Array) -> jax.Array:
+    """Replaces `logits`. For a step of decoding, the table is likewise the first operand."""
+    if x.ndim != 2 or not 1 < len(x) <= _FEW_ROWS:
+        return softmax_loss.logits.__wrapped__(table, bias, x)  # type: ignore[attr-defined]
+    return isolated(jnp.transpose, isolated(jnp.inner, table, x)) + bias[None]

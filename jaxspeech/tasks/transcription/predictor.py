@@ -26,7 +26,7 @@ from jaxspeech.tasks.transcription.reader import Language, Reader
 from jaxspeech.tasks.transcription.recognising import Job, recognise
 from jaxspeech.tasks.transcription.transcript import Transcript
 
-_SORTED_BATCHES = 4
+_SORTED_BATCHES = 2
 """Short recordings are read this many batches ahead, and sorted by length."""
 
 
@@ -99,7 +99,7 @@ class Transcriber(Predictor):
         events = (event for each in inputs for event in self._events(each, given, finder))
         with console.progress("seconds heard", math.ceil(sum(each.seconds() for each in inputs))) as report:
             done = 0
-            for group in _groups(events, reader.batch_size):
+            for group in _groups(events, reader.capacity):
                 jobs = [job for _, _, own_jobs in group for job in own_jobs]
                 found = iter(recognise(reader, jobs, checks_speech=own.find_speech))
                 for draft, event, own_jobs in group:
@@ -132,7 +132,7 @@ _Event = tuple[Draft, Stretch | UserError | None, list[Job]]
 """A stretch of a recording with its windows, or the recording's end: None, or the error that ended it."""
 
 
-def _groups(events: Iterable[_Event], batch_size: int) -> Iterator[list[_Event]]:
+def _groups(events: Iterable[_Event], capacity: int) -> Iterator[list[_Event]]:
     """Events with enough windows to fill batches. The first window goes alone, so that text comes soon."""
     group, room = [], 1
     for event in events:
@@ -140,5 +140,5 @@ def _groups(events: Iterable[_Event], batch_size: int) -> Iterator[list[_Event]]
         room -= sum(1 if job.stands_alone else _SORTED_BATCHES for job in event[2])
         if room <= 0 or not any(jobs for _, _, jobs in group):
             yield group
-            group, room = [], _SORTED_BATCHES * batch_size if room <= 0 else room
+            group, room = [], _SORTED_BATCHES * capacity if room <= 0 else room
     yield group

@@ -1,10 +1,13 @@
-"""Decoding batches of windows on the devices, in two compiled shapes."""
+"""Decoding batches of windows on the devices."""
 
 import collections
 import dataclasses
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxspeech.audio import clips
@@ -14,10 +17,10 @@ from jaxspeech.decoding.beam import BeamHParams, Hypothesis
 from jaxspeech.decoding.speech import Allowed, Listener, Writer
 from jaxspeech.decoding.windows import FRAME_RATE, SPEECH, Window
 from jaxspeech.errors import UserError
-from jaxspeech.ops.padding import pad_rows
 from jaxspeech.ops.precision import Precision
 from jaxspeech.parallel.devices import Devices
 from jaxspeech.tasks.base import Variables
+from jaxspeech.tasks.transcription.batching import Batching
 from jaxspeech.tasks.transcription.options import TranscribeOptions
 from jaxspeech.text.whisper_tokens import WhisperTokenizer
 
@@ -67,8 +70,6 @@ class Reader:
     ) -> None:
         self._variables, self._devices, self._sizes = variables, devices, sizes
         self.tokenizer, self.task = tokenizer, task
-        usual = 8 if devices.platform == "cpu" else 16 * devices.padded(1)
-        self.batch_size = devices.padded(options.batch_size or usual)
         prompt, half = tokenizer.encode(options.prompt), sizes.max_target_positions // 2
         if len(prompt) >= half:
             raise UserError(f"the prompt has {len(prompt)} tokens, but at most {half - 1} fit; shorten it")
@@ -83,25 +84,53 @@ class Reader:
         self._listen = devices.cached_jit(Listener.listen, listener, precision=precision)
         self._write = devices.cached_jit(Writer.write, writer, precision=precision)
         self._allowed = Allowed(*tokenizer.allowed(sizes.vocab_size))
+        silence = np.zeros((devices.padded(1), sizes.window_samples), np.int16)
+        encoded = self._listen.eval_shape(variables, devices.put_rows(silence)).source
+        self._batching = Batching.of(devices, options.batch_size, encoded)
+        self.capacity = self._batching.threads * self._batching.size
 
     def read(self, windows: Sequence[Window], languages: Sequence[Language]) -> list[Reading]:
-        """One batch, of at most `batch_size` windows. Those of one recording must come in their order."""
-        devices, few = self._devices, self._devices.padded(1)
-        rows = few if len(windows) <= few else self.batch_size
+        """Up to `capacity` windows. Those of one recording must come in their order."""
+        batching, count = self._batching, len(windows)
+        with ThreadPoolExecutor(batching.threads) as pool:
+            sources, firsts = map(
+                list,
+                zip(*pool.map(self._hear, (windows[x] for x in batching.for_encoder(count))), strict=True),
+            )
+            first = np.concatenate(firsts, dtype=np.float64)
+            codes, batches = list(map(self._language, windows, languages, first[:, 1:])), []
+            for part in batching.for_decoder(count):
+                own = (
+                    _joined(sources, len(windows[part]), batching.size)
+                    if batching.threads > 1
+                    else sources[0]
+                )
+                batches.append(pool.submit(self._spell, own, windows[part], codes[part]))
+            return list(map(Reading, (x for batch in batches for x in batch.result()), codes, first[:, 0]))
 
-        def placed(*arrays: Any) -> Any:
-            return devices.put_rows([pad_rows(np.asarray(x), rows) for x in arrays])
-
+    def _hear(self, windows: Sequence[Window]) -> tuple[Any, np.ndarray]:
         samples = [clips.window(window.samples, 0, self._sizes.window_samples) for window in windows]
-        heard = self._listen(self._variables, *placed(samples, [True] * len(windows)))
-        first, codes = devices.fetch(heard.first).astype(np.float64), []
-        for window, language, own in zip(windows, languages, first[:, 1:] + 1e-30, strict=False):
-            probabilities = dict(zip(self.tokenizer.languages, own / own.sum(), strict=True))
-            codes.append(language.choose(probabilities or {"en": 1}, int((window.speech > SPEECH).sum())))
+        source, first = self._listen(self._variables, *self._batching.placed(samples))
+        return source, self._devices.fetch(first)
+
+    def _language(self, window: Window, language: Language, scores: np.ndarray) -> str:
+        probabilities = dict(zip(self.tokenizer.languages, scores / (scores.sum() + 1e-30), strict=True))
+        return language.choose(probabilities or {"en": 1}, int((window.speech > SPEECH).sum()))
+
+    def _spell(self, source: Any, windows: Sequence[Window], codes: Sequence[str]) -> list[Hypothesis]:
         openings = [self._prompt + self.tokenizer.opening(code, self.task) for code in codes]
         limits = [min(self._steps, 16 + _TOKENS_A_SECOND * len(x.speech) // FRAME_RATE) for x in windows]
-        trace = devices.fetch(
-            self._write(self._variables, self._allowed, heard.source, *placed(openings, limits))
-        )
-        found = [beam.hypotheses(trace, row, limit, 1)[0] for row, limit in enumerate(limits)]
-        return list(map(Reading, found, codes, first[:, 0]))
+        rows = self._batching.placed(openings, limits)
+        trace = self._devices.fetch(self._write(self._variables, self._allowed, source, *rows))
+        return [beam.hypotheses(trace, row, limit, 1)[0] for row, limit in enumerate(limits)]
+
+
+def _joined(sources: list[Any], count: int, size: int) -> Any:
+    """The first `count` windows as one batch. It takes them out of the list, to free their memory."""
+    own = [sources.pop(0) for _ in range(count)]
+    return own[0] if count == 1 else jax.block_until_ready(_concatenate(own + own[-1:] * (size - count)))
+
+
+@jax.jit
+def _concatenate(trees: Sequence[Any]) -> Any:
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts), *trees)

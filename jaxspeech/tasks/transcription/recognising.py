@@ -59,7 +59,7 @@ def _read(reader: Reader, jobs: Sequence[Job]) -> list[Reading]:
     """A batch takes as long as its longest text, so windows of like length go together."""
     order = sorted(range(len(jobs)), key=lambda i: jobs[i].stands_alone * len(jobs[i].window.speech))
     readings: dict[int, Reading] = {}
-    for batch in groups(order, reader.batch_size):
+    for batch in groups(order, reader.capacity):
         windows, languages, _ = zip(*(jobs[i] for i in batch), strict=True)
         readings.update(zip(batch, reader.read(windows, languages), strict=True))
     return [readings[i] for i in range(len(jobs))]

@@ -38,7 +38,7 @@ def find_speech(samples):
 class Reader:
     """It garbles a word that a window has cut. `fault(ids)` may skip words, as None, or give `"loop"`."""
 
-    task, batch_size, end = "transcribe", 4, END
+    task, capacity, end = "transcribe", 4, END
 
     def __init__(self, fault):
         self.tokenizer, self._fault, self.windows = self, fault, []
