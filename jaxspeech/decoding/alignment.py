@@ -26,14 +26,18 @@ def boundaries(scores: Float[np.ndarray, "T S"]) -> Int[np.ndarray, "T+1"]:
     return np.array(found[::-1])
 
 
-def spans(attention: Float[np.ndarray, "T S"]) -> Int[np.ndarray, "T 3"]:
-    """Each token's first frame, its peak, and the frame after its last. A far frame belongs to no token."""
+def spans(attention: Float[np.ndarray, "T S"], speech: Float[np.ndarray, "S"]) -> Int[np.ndarray, "T 3"]:
+    """Each token's first frame, its peak, and the frame after its last. A far frame belongs to no token.
+
+    `speech` is each frame's probability of speech. A token is drawn to the frames that have some.
+    """
+    trust = 0.1 + speech[None]
     # Some frames draw attention from every token. Only a token's share of a frame tells that it is there.
     shares = attention / (np.linalg.norm(attention, axis=0, keepdims=True) + 1e-9)
-    edges = boundaries(shares)
+    edges = boundaries(shares * trust)
     starts, stops, frames = edges[:-1], edges[1:], np.arange(attention.shape[1])[None]
     is_own = (frames >= starts[:, None]) & (frames < stops[:, None])
-    peaks = np.where(stops > starts, np.where(is_own, attention, -1).argmax(1), starts)
+    peaks = np.where(stops > starts, np.where(is_own, attention * trust, -1).argmax(1), starts)
     return np.stack([np.maximum(starts, peaks - _BEFORE), peaks, np.minimum(stops, peaks + _AFTER)], axis=1)
 
 

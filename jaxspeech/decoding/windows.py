@@ -1,7 +1,6 @@
 """Cutting a recording of any length into the windows that a speech model hears, in flat memory."""
 
 import functools
-import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -41,13 +40,17 @@ class Window(NamedTuple):
         return Window(samples, self.speech[first:stop], self.start + first, self.channel)
 
     def trimmed(self) -> "Window | None":
-        """Without a long stretch of other sound at either end. None if there is no speech."""
+        """With long stretches of other sound cut off its ends, and muted within. None without speech."""
         if not len(spoken := np.flatnonzero(self.speech > SPEECH)):
             return None
-        first, stop = spoken[0] - _MARGIN, spoken[-1] + _MARGIN
-        return self.part(
-            first * (first > _MARGIN), stop if stop < len(self.speech) - _MARGIN else len(self.speech)
-        )
+        samples, length = self.samples.copy(), len(self.speech)
+        for gap in np.flatnonzero(np.diff(spoken) > 3 * _MARGIN):
+            samples[
+                (spoken[gap] + _MARGIN) * POSITION_SAMPLES : (spoken[gap + 1] - _MARGIN) * POSITION_SAMPLES
+            ] = 0
+        first, stop = int(spoken[0]) - _MARGIN, int(spoken[-1]) + _MARGIN
+        bounds = first if first > _MARGIN else 0, stop if stop < length - _MARGIN else length
+        return self._replace(samples=samples).part(*bounds)
 
     def halves(self) -> list["Window"]:
         """Cut where the middle half is least like speech, or if it is all speech, where it is quietest."""
@@ -69,8 +72,12 @@ class Stretch(NamedTuple):
 
 
 def find_speech(samples: np.ndarray) -> np.ndarray:
-    """The `Finder` that ships in the package."""
-    return np.asarray(_probabilities(_finder_variables(), samples[None]))[0]
+    """The `Finder` that ships in the package. A sound that is both brief and doubtful does not count."""
+    speech = np.array(_probabilities(_finder_variables(), samples[None]))[0]
+    for run in np.split(speech, np.flatnonzero(np.diff(speech > SPEECH)) + 1):
+        if len(run) < FRAME_RATE // 2 and run.max() < 0.9:
+            run.clip(max=SPEECH, out=run)
+    return speech
 
 
 def all_speech(samples: np.ndarray) -> np.ndarray:
@@ -117,8 +124,8 @@ def stretches(blocks: Iterable[np.ndarray], frames: int, finder: Finder) -> Iter
 
 def _filled(held: np.ndarray, blocks: Iterator[np.ndarray], size: int) -> np.ndarray:
     parts = [held]
-    while sum(map(len, parts)) < size and (more := list(itertools.islice(blocks, 1))):
-        parts += more
+    while sum(map(len, parts)) < size and (block := next(blocks, None)) is not None:
+        parts.append(block)
     return np.concatenate(parts) if len(parts) > 1 else held
 
 

@@ -11,6 +11,7 @@ from jaxspeech.runs.folder import VERSION
 from jaxspeech.runs.opened import Opened, shapes_of
 from jaxspeech.storage import PathLike, hub
 from jaxspeech.tasks.transcription import hub_format
+from jaxspeech.text.languages import code_of
 from jaxspeech.training import state
 from jaxspeech.training.metrics import Row
 
@@ -39,7 +40,8 @@ class Published(Opened):
         if str(step) not in ("None", "0", "latest", "best"):
             raise UserError(f"{files.name} is a published model, which has no step {step}")
         self.path, self.name, self.assets = files.folder, files.name, hub_format.read_assets(files)
-        forced = {name: x for name in ("language", "task") if (x := self.assets["generation"].get(name))}
+        language, task = (self.assets["generation"].get(name) for name in ("language", "task"))
+        forced = {"language": language and code_of(str(language)), "task": task or "transcribe"}
         self.config = configure("transcribe", None, set_for(sizes.get("d_model", 0)), sizes | forced)
         self.step, self.calibration, self.is_stored = 0, {}, False
         self._use(mesh)

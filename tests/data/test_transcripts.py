@@ -101,6 +101,7 @@ def test_rows_may_be_parts_of_one_long_recording(folder):
     [
         ("path,text\na/0.wav,x\na/9.wav,y", {}, r"1 recording\(s\) cannot be found: .*9.wav \(.*line 3\)"),
         ("path,text\na/0.wav,x\ntrain.csv,y", {}, "line 3: cannot use .*damaged"),
+        ("path,text\na/0.wav,x\na/1.wav, ", {}, "are empty: .*line 3.*empty_is_silence"),
         ("path,text\n,x", {}, "line 2, names no recording"),
         ("path,text\nhttp://127.0.0.1:9/a.wav,x", {}, "must name local files"),
         ("clip,words\na/0.wav,x", {}, "give audio_column=NAME,text_column=NAME"),
@@ -134,6 +135,8 @@ def test_a_long_recording_is_refused_in_training_and_still_transcribed_in_evalua
 
 def test_the_loss_is_over_the_language_the_text_and_its_end_or_over_no_speech():
     pairs = [(synthesis.say("rise", 0, 0), "rise fall")]
+    silent = problem(data={"train": [(np.zeros(99), "")]}, empty_is_silence=True).train_batches(0)[0]
+    assert set(silent["targets"][silent["weight"] > 0]) == {ID["nospeech"]}
     batch = problem(data={"train": pairs}, noise_share=0.5).train_batches(0)[0]
     learnt = {
         tuple(targets[weight > 0]) for targets, weight in zip(batch["targets"], batch["weight"], strict=True)

@@ -164,7 +164,7 @@ def test_lora_trains_only_its_own_weights_and_is_merged_into_an_export_or_a_warm
     run = train("whisper", tmp_path / "run", {"lora_rank": 2})
     assert {name.rpartition(".")[2] for name in changed(run)} == {"lora_down", "lora_up"}
     merged = jaxspeech.load(run.export("safetensors", tmp_path / "out"), mesh=tiny.one_device())
-    assert merged.hparams["language"] == "<|en|>"
+    assert merged.hparams["language"] == "en"
     loss, start = run.evaluate()["loss"], jaxspeech.load(tiny.whisper(), mesh=tiny.one_device())
     assert merged.evaluate(data_dir=transcripts)["loss"] == pytest.approx(loss, rel=1e-4)
     assert loss < start.evaluate(data_dir=transcripts, hparams="language=en")["loss"]

@@ -76,7 +76,7 @@ def _how(utterances: Sequence[Utterance], members: dict[Split, np.ndarray], meth
         return "split as the data has it"
     trained = {utterances[n].speaker for n in members["train"]}
     if any(utterances[n].speaker in (None, *trained) for n in members["valid"]):
-        return "speakers may be in several splits, which flatters scores; a column `speaker` keeps them apart"
+        return "no column `speaker` keeps speakers apart, so scores may be better than on new voices"
     return "the held-out speakers are not in training"
 
 

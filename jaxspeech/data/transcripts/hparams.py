@@ -28,6 +28,7 @@ class TranscriptHParams(Group):
         True, "Hold out speakers if the data names no splits. If false, all of it is validation data."
     )
     skip_too_long: bool = hparam(False, "Leave out training examples that do not fit the model's window.")
+    empty_is_silence: bool = hparam(False, "Take an empty transcript to mean that nobody speaks.")
     noise_share: float = hparam(
         0.03, "Share of generated noise in training, so that the model still knows it.", least=0, below=1
     )

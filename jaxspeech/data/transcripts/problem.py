@@ -19,7 +19,7 @@ from jaxspeech.data.transcripts import layouts
 from jaxspeech.data.transcripts.corpus import Transcripts
 from jaxspeech.data.transcripts.hparams import SpeechHParams, TranscriptHParams, window_of
 from jaxspeech.data.transcripts.layouts import Utterance
-from jaxspeech.errors import UserError, abridged
+from jaxspeech.errors import UserError, abridged, require_extra
 from jaxspeech.ops.padding import round_up
 from jaxspeech.parallel.rows import Batch
 from jaxspeech.text.whisper_tokens import WhisperTokenizer
@@ -28,10 +28,7 @@ log = logging.getLogger(__name__)
 
 
 class Transcribe(Problem):
-    """Batches hold `samples` and their `length`, and the tokens as `previous`, `targets` and `weight`.
-
-    An empty transcript teaches that its recording has no speech.
-    """
+    """Batches hold `samples` and their `length`, and the tokens as `previous`, `targets` and `weight`."""
 
     groups = (TranscriptHParams, SpeechHParams, BatchHParams)
 
@@ -58,9 +55,16 @@ class Transcribe(Problem):
                 "transcribe fine-tunes a trained model; "
                 "name one, as in --warm_start_from=hf:openai/whisper-base"
             )
+        require_extra("whisper", "jiwer", "whisper_normalizer")  # Now, and not at the first evaluation.
         self.assets, self._hparams, self._data_dir = assets, hparams, data_dir
         self._sizes, self._tokenizer = window_of(hparams), WhisperTokenizer(assets)
         self._utterances = layouts.read(data_dir, hparams[TranscriptHParams])
+        empty = [x.place for x in self._utterances if not x.text]
+        if empty and not hparams[TranscriptHParams].empty_is_silence:
+            raise UserError(
+                f"{len(empty)} transcript(s) are empty: {abridged(empty, 3, '; ')}. Fill them in, or "
+                "remove the rows; or if nobody speaks in those recordings, give empty_is_silence=true"
+            )
         self._languages = list(map(self._language_of, self._utterances))
         self._tokens = list(map(self._tokens_of, self._utterances, self._languages))
         self._corpus = Transcripts(self._utterances, hold_out=hparams[TranscriptHParams].hold_out)
@@ -92,12 +96,8 @@ class Transcribe(Problem):
 
     def _find_fitting(self, split: Split) -> np.ndarray:
         """A split's utterances that fit the window. In training the others are refused, unless skipped."""
-        members, lengths, sizes, faults = (
-            self._corpus.members[split],
-            self._corpus.audio.lengths,
-            self._sizes,
-            {},
-        )
+        members, lengths = self._corpus.members[split], self._corpus.audio.lengths
+        sizes, faults = self._sizes, {}
         for n in members:
             if lengths[n] > sizes.window_samples:
                 faults[n] = f"{self._utterances[n].place} lasts {lengths[n] / SAMPLE_RATE:.2f} s"
@@ -111,20 +111,14 @@ class Transcribe(Problem):
         if faults and split == "train" and not self._hparams[TranscriptHParams].skip_too_long:
             raise UserError(f"{told}. Cut them into parts, or give skip_too_long=true to leave them out")
         if faults:
-            log.warning(
-                "%s. %s", told, "They are left out" if split == "train" else "Only the loss leaves them out"
-            )
+            outcome = "They are left out" if split == "train" else "Only the loss leaves them out"
+            log.warning("%s. %s", told, outcome)
         return np.setdiff1d(members, list(faults)).astype(int)
 
     def train_batches(self, seed: int) -> Batches:
         if not len(members := self._fitting("train")):
             raise UserError(
                 f"{self._data_dir} has no training split; give one of its folders or tables alone"
-            )
-        if empty := [self._utterances[n].place for n in members if not self._utterances[n].text]:
-            log.warning(
-                "these have no transcript, and will teach that there is no speech: %s",
-                abridged(empty, 3, "; "),
             )
         size, epochs = self._hparams[BatchHParams].batch_size, order.Epochs(members, seed, "utterances")
         width, share = self._width(members), self._hparams[TranscriptHParams].noise_share
@@ -189,10 +183,8 @@ class Transcribe(Problem):
             samples[row, : lengths[row]] = audio
             previous[row, : counts[row]], targets[row, : counts[row]] = tokens[:-1], tokens[1:]
         # The task and `notimestamps` are given to the model. Learning them would make it forget the others.
-        given = np.isin(
-            targets, self._tokenizer.opening(self._languages[0], self._hparams[SpeechHParams].task)[1:][-2:]
-        )
-        weight = (np.arange(width)[None] < counts[:, None]) & ~given
+        opening = self._tokenizer.opening(self._languages[0], self._hparams[SpeechHParams].task)
+        weight = (np.arange(width)[None] < counts[:, None]) & ~np.isin(targets, opening[-2:])
         return {
             "samples": samples,
             "length": lengths,

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxspeech.ops.padding import pad_rows
@@ -44,6 +45,13 @@ class Batching:
             return self._cut(count, 1)
         return self._cut(count, -(-count // self.threads) if count > self.size else count)
 
+    def take(self, encoded: list[Any], count: int) -> Any:
+        """The decoder's next batch, of `count` windows. It is taken out of the list, to free the memory."""
+        if self.threads == 1 or count == 1:
+            return encoded.pop(0)
+        own = [encoded.pop(0) for _ in range(count)]
+        return jax.block_until_ready(_concatenate(own + own[-1:] * (self.size - count)))
+
     def placed(self, *arrays: Any) -> Any:
         """One batch, padded and on the devices."""
         few = self.devices.padded(1)
@@ -53,3 +61,8 @@ class Batching:
     @staticmethod
     def _cut(count: int, size: int) -> list[slice]:
         return [slice(start, start + size) for start in range(0, count, size)]
+
+
+@jax.jit
+def _concatenate(trees: list[Any]) -> Any:
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts), *trees)

@@ -41,9 +41,9 @@ class Input(NamedTuple):
         return files.stream(self.name or "", SAMPLE_RATE) if self.samples is None else [self.samples]
 
     def seconds(self) -> float:
-        return (
-            files.rough_seconds(self.name or "") if self.samples is None else len(self.samples) / SAMPLE_RATE
-        )
+        if self.samples is None:
+            return files.rough_seconds(self.name or "")
+        return len(self.samples) / SAMPLE_RATE
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -137,8 +137,10 @@ def _groups(events: Iterable[_Event], capacity: int) -> Iterator[list[_Event]]:
     group, room = [], 1
     for event in events:
         group.append(event)
-        room -= sum(1 if job.stands_alone else _SORTED_BATCHES for job in event[2])
-        if room <= 0 or not any(jobs for _, _, jobs in group):
+        is_waiting = any(jobs for _, _, jobs in group)
+        if is_waiting and isinstance(event[1], Stretch):  # Silence counts too, or it would hold the text up.
+            room -= max(sum(1 if job.stands_alone else _SORTED_BATCHES for job in event[2]), 1)
+        if room <= 0 or not is_waiting:
             yield group
             group, room = [], _SORTED_BATCHES * capacity if room <= 0 else room
     yield group

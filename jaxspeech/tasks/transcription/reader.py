@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxspeech.audio import clips
@@ -91,21 +89,19 @@ class Reader:
 
     def read(self, windows: Sequence[Window], languages: Sequence[Language]) -> list[Reading]:
         """Up to `capacity` windows. Those of one recording must come in their order."""
-        batching, count = self._batching, len(windows)
+        batching, sources, firsts = self._batching, [], []
         with ThreadPoolExecutor(batching.threads) as pool:
-            sources, firsts = map(
-                list,
-                zip(*pool.map(self._hear, (windows[x] for x in batching.for_encoder(count))), strict=True),
-            )
+            for source, first in pool.map(
+                self._hear, (windows[x] for x in batching.for_encoder(len(windows)))
+            ):
+                sources.append(source)
+                firsts.append(first)
             first = np.concatenate(firsts, dtype=np.float64)
-            codes, batches = list(map(self._language, windows, languages, first[:, 1:])), []
-            for part in batching.for_decoder(count):
-                own = (
-                    _joined(sources, len(windows[part]), batching.size)
-                    if batching.threads > 1
-                    else sources[0]
-                )
-                batches.append(pool.submit(self._spell, own, windows[part], codes[part]))
+            codes = list(map(self._language, windows, languages, first[:, 1:]))
+            batches = [
+                pool.submit(self._spell, batching.take(sources, len(codes[part])), windows[part], codes[part])
+                for part in batching.for_decoder(len(windows))
+            ]
             return list(map(Reading, (x for batch in batches for x in batch.result()), codes, first[:, 0]))
 
     def _hear(self, windows: Sequence[Window]) -> tuple[Any, np.ndarray]:
@@ -123,14 +119,3 @@ class Reader:
         rows = self._batching.placed(openings, limits)
         trace = self._devices.fetch(self._write(self._variables, self._allowed, source, *rows))
         return [beam.hypotheses(trace, row, limit, 1)[0] for row, limit in enumerate(limits)]
-
-
-def _joined(sources: list[Any], count: int, size: int) -> Any:
-    """The first `count` windows as one batch. It takes them out of the list, to free their memory."""
-    own = [sources.pop(0) for _ in range(count)]
-    return own[0] if count == 1 else jax.block_until_ready(_concatenate(own + own[-1:] * (size - count)))
-
-
-@jax.jit
-def _concatenate(trees: Sequence[Any]) -> Any:
-    return jax.tree.map(lambda *parts: jnp.concatenate(parts), *trees)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxspeech.audio.whisper_window import POSITION_SAMPLES
 from jaxspeech.decoding import alignment
 from jaxspeech.decoding.windows import FRAME_RATE, SPEECH, Window
 from jaxspeech.tasks.text_inputs import groups
@@ -74,27 +75,29 @@ def _settle(
     is_loop = not has_ended or len(text) > _MOST_COMPRESSION * len(zlib.compress(text))
     if checks_speech and not _has_speech(window, reading, is_loop):
         return [], []
-    if is_loop and len(window.speech) >= _SHORTEST_HALVED:
+    has_words, can_halve = any(map(str.isalnum, text.decode())), len(window.speech) >= _SHORTEST_HALVED
+    if can_halve and (is_loop or (checks_speech and not has_words)):
         return [], window.halves()
+    if not has_words:
+        return [], []
     ids = ids[:-1] if has_ended else list(map(ord, _LOOP.sub(r"\1", "".join(map(chr, ids)))))
-    spans = alignment.spans(attention[: len(ids) + 1, : len(window.speech)])
+    spans = alignment.spans(attention[: len(ids) + 1, : len(window.speech)], window.speech)
     spelt = tokenizer.words(ids, "en" if reader.task == "translate" else reading.language)
     frames = [alignment.extent(spans[places], window.speech > SPEECH) for _, places in spelt]
-    times = (window.start + np.reshape(frames, (-1, 2))) / FRAME_RATE
+    whole_frames = len(window.samples) // POSITION_SAMPLES
+    times = (window.start + np.reshape(frames, (-1, 2)).clip(max=whole_frames)) / FRAME_RATE
     words = [Word(start, end, text) for (start, end), (text, _) in zip(times.tolist(), spelt, strict=True)]
-    if not any(map(str.isalnum, text.decode())):
-        return [], []
     # A translation has its words in another order than the speech, so its gaps tell nothing.
     return words, list(_skipped(window, frames)) if checks_speech and reader.task == "transcribe" else []
 
 
 def _has_speech(window: Window, reading: Reading, is_loop: bool) -> bool:
     """The less sure the speech finder is, the surer the model must be. A loop's own score means nothing."""
-    likely, certain = ((window.speech > least).sum() / FRAME_RATE for least in (_LIKELY, _CERTAIN))
+    spoken, certain = ((window.speech > p).sum() / FRAME_RATE for p in (SPEECH, _CERTAIN))
     log_prob = reading.hypothesis.score / len(reading.hypothesis.ids)
     if is_loop or certain >= 2:
-        return certain >= 0.5
-    if likely >= 0.1:
+        return certain >= min(0.5, spoken / 3)
+    if certain >= 0.06:
         return reading.no_speech < 0.4 or log_prob > -1
     return reading.no_speech < 0.3 and log_prob > -0.7
 

@@ -4,8 +4,6 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jaxspeech.errors import require_extra
-
 
 @functools.cache
 def _normaliser(is_english: bool) -> Callable[[str], str]:
@@ -16,13 +14,8 @@ def _normaliser(is_english: bool) -> Callable[[str], str]:
     return EnglishTextNormalizer() if is_english else BasicTextNormalizer(preserve_marks=True)
 
 
-def check_available() -> None:
-    require_extra("whisper", "jiwer", "whisper_normalizer")
-
-
 def error_rates(references: Sequence[str], texts: Sequence[str], languages: Sequence[str]) -> dict[str, Any]:
     """`wer` and `cer` over all the texts together, and the number of `words` in the references."""
-    check_available()
     import jiwer
 
     right, found = (

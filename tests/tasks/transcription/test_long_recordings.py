@@ -58,6 +58,12 @@ def test_a_window_that_loops_is_decoded_again():
     assert heard(transcriber.predict(samples, None)[0]) == words
 
 
+def test_a_window_of_speech_that_gets_no_word_at_all_is_decoded_again():
+    words, samples, _ = spoken(0, 12, [12, 20])
+    transcriber, _ = beeps.transcriber(lambda ids: [None] * len(ids) if len(ids) > 8 else ids)
+    assert heard(transcriber.predict(samples, None)[0]) == words
+
+
 def test_a_loop_that_never_ends_is_written_once():
     (transcript,) = beeps.transcriber(lambda ids: "loop")[0].predict(beeps.speak([1, 2], [3, 3])[0], None)
     assert heard(transcript) == [7, 8]
