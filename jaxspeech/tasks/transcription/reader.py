@@ -1,6 +1,7 @@
 """Decoding batches of windows on the devices."""
 
 import collections
+import copy
 import dataclasses
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -86,6 +87,11 @@ class Reader:
         encoded = self._listen.eval_shape(variables, devices.put_rows(silence)).source
         self._batching = Batching.of(devices, options.batch_size, encoded)
         self.capacity = self._batching.threads * self._batching.size
+
+    def without_prompt(self) -> "Reader":
+        plain = copy.copy(self)
+        plain._prompt = []
+        return plain
 
     def read(self, windows: Sequence[Window], languages: Sequence[Language]) -> list[Reading]:
         """Up to `capacity` windows. Those of one recording must come in their order."""

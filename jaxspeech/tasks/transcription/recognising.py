@@ -50,7 +50,8 @@ def recognise(reader: Reader, jobs: Sequence[Job], *, checks_speech: bool) -> li
         found.append(Recognised(words, reading.language))
         again += [(index, Job(part, Language(reading.language))) for part in parts]
     if again:
-        retried = recognise(reader, [job for _, job in again], checks_speech=checks_speech)
+        # A model may take speech that is in its prompt as written already, and skip it again.
+        retried = recognise(reader.without_prompt(), [job for _, job in again], checks_speech=checks_speech)
         for (index, _), own in zip(again, retried, strict=True):
             found[index].words.extend(own.words)
     return [Recognised(sorted(words, key=lambda word: word.start), language) for words, language in found]

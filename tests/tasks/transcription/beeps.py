@@ -46,6 +46,9 @@ class Reader:
     def language(self, name):
         return name
 
+    def without_prompt(self):
+        return self
+
     def decode(self, ids):
         return " ".join(f"w{id}" for id in ids if id != END)
 
