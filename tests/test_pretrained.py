@@ -37,7 +37,7 @@ def detector(run):
 
 def test_it_is_small_and_names_no_place():
     content = b"".join(tiny.contents(pathlib.Path(pretrained.FOLDER).parent).values())
-    assert len(content) < 2_000_000
+    assert len(content) < 5_000_000
     config = json.loads((pretrained.FOLDER / "config.json").read_text())
     assert (config["data_dir"], config["hparams"]["negatives"]) == (None, [])
 

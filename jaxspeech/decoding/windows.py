@@ -72,8 +72,13 @@ class Stretch(NamedTuple):
 
 
 def find_speech(samples: np.ndarray) -> np.ndarray:
-    """The `Finder` that ships in the package. A sound that is both brief and doubtful does not count."""
+    """The `Finder` that ships in the package.
+
+    A sound that is both brief and doubtful does not count, unless the recording is a clip of a word or two.
+    """
     speech = np.array(_probabilities(_finder_variables(), samples[None]))[0]
+    if not samples[2 * SAMPLE_RATE :].any():
+        return speech
     for run in np.split(speech, np.flatnonzero(np.diff(speech > SPEECH)) + 1):
         if len(run) < FRAME_RATE // 2 and run.max() < 0.9:
             run.clip(max=SPEECH, out=run)

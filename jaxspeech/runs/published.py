@@ -1,5 +1,7 @@
 """Opening a run folder, or a published Whisper as if it were a run."""
 
+import os
+import re
 from typing import Any
 
 from jaxspeech import pretrained, storage
@@ -25,6 +27,10 @@ def is_published(path: PathLike) -> bool:
     if hub.is_hub_name(path):
         return True
     folder = storage.absolute(pretrained.resolve(path))
+    if not folder.exists() and re.fullmatch(
+        r"\w[\w-]*/[\w.-]*whisper[\w.-]*", os.fspath(path), re.IGNORECASE
+    ):
+        raise UserError(f"there is no folder {folder}; for the model on the Hub, write hf:{path}")
     if (folder / "adapter_config.json").exists() and not (folder / "config.json").exists():
         raise UserError(f"{folder} holds only a PEFT adapter; merge it into its model, and save that")
     config: Any = storage.read_json(folder / "config.json") if (folder / "config.json").exists() else {}

@@ -45,3 +45,12 @@ def test_one_word_is_found_and_the_silence_round_it_is_trimmed(word, gain):
 def test_speech_is_found_under_a_tune_as_loud_as_itself():
     (window,) = found(SENTENCES / 2 + tune() * SENTENCES.std() / tune().std() / 2)
     assert (window.speech > windows.SPEECH).mean() > 0.6
+
+
+def test_a_brief_doubtful_sound_counts_only_in_a_short_clip(monkeypatch):
+    monkeypatch.setattr(
+        windows, "_probabilities", lambda variables, x: 0.7 * (np.arange(200) // 10 == 1)[None]
+    )
+    sound = np.ones(64_000, np.int16)
+    assert windows.find_speech(sound).max() <= windows.SPEECH
+    assert windows.find_speech(sound * (np.arange(64_000) < 8000)).max() == 0.7

@@ -183,3 +183,8 @@ def test_training_from_nothing_is_refused_before_anything_is_written(train, tmp_
     with pytest.raises(UserError, match="--warm_start_from=hf:"):
         train("whisper", tmp_path / "run", warm_start_from=None)
     assert not (tmp_path / "run").exists()
+
+
+def test_a_hub_name_without_its_prefix_is_told_it():
+    with pytest.raises(jaxspeech.UserError, match="write hf:openai/whisper-tiny"):
+        jaxspeech.load("openai/whisper-tiny")
