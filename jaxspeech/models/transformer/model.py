@@ -126,14 +126,16 @@ class Transformer(nn.Module):
 
         `probes` are added to the source's and the target's embeddings.
         """
-        embedded = self._embed(self.target_embedding, previous, jnp.arange(previous.shape[1])[None])
-        return self.decoder(embedded + probes[1], self._read(source, probes[0], train), None, train)[0]
+        words, written = self._look_up(source, previous)
+        embedded = self._embed(written, jnp.arange(previous.shape[1])[None])
+        return self.decoder(embedded + probes[1], self._read(source, words, probes[0], train), None, train)[0]
 
     def encode(self, source: Int[Array, "B S"], steps: int | None = None) -> tuple[Source, Cache]:
         """The encoded source, and an empty cache for `steps` calls of `step`: by default 2 S + 5."""
         rows, length = source.shape
         steps = 2 * length + 5 if steps is None else steps
-        return self._read(source, 0.0, False), self.decoder.empty_cache(rows, steps)
+        words = jnp.asarray(self.source_embedding)[source]
+        return self._read(source, words, 0.0, False), self.decoder.empty_cache(rows, steps)
 
     def step(
         self, source: Source, cache: Cache, previous: Int[Array, "N"]
@@ -142,7 +144,7 @@ class Transformer(nn.Module):
 
         The weights are the mean of the last layer's heads.
         """
-        embedded = self._embed(self.target_embedding, previous, cache.time)
+        embedded = self._embed(jnp.asarray(self.target_embedding)[previous], cache.time)
         outputs, cache, weights = self.decoder(embedded[:, None], source, cache, False)
         return cache, self.logits(outputs[:, 0]), weights[-1][:, :, 0].mean(1, jnp.float32)
 
@@ -177,12 +179,19 @@ class Transformer(nn.Module):
     def with_source_offset(self, params: Mapping[str, Any], offset: Float[Array, "1 D"]) -> Mapping[str, Any]:
         return {**params, "source_offset": params["source_offset"] + offset[0]}
 
-    def _read(self, source: Int[Array, "B S"], probe: Any, train: bool) -> Source:
+    def _look_up(self, source: Int[Array, "B S"], previous: Int[Array, "B T"]) -> list[Array]:
+        """A shared table is read once. XLA would join two reads' gradients across devices."""
+        tables = jnp.asarray(self.source_embedding), jnp.asarray(self.target_embedding)
+        if not self.hparams.shared_embedding:
+            return [tables[0][source], tables[1][previous]]
+        return jnp.split(tables[0][jnp.concatenate([source, previous], axis=1)], source.shape[1:], axis=1)
+
+    def _read(self, source: Int[Array, "B S"], words: Array, probe: Any, train: bool) -> Source:
         real = source != 0
         positions = real.astype(jnp.int32).sum(1, keepdims=True) - 1 - jnp.arange(source.shape[1])[None]
-        embedded = self._embed(self.source_embedding, source, positions) + self.source_offset[None, None]
+        embedded = self._embed(words, positions) + self.source_offset[None, None]
         return self.decoder.source(self.encoder(embedded + probe, real, train), real)
 
-    def _embed(self, table: Float[Array, "V D"], ids: Array, positions: Array) -> Float[Array, "... D"]:
+    def _embed(self, words: Float[Array, "... D"], positions: Array) -> Float[Array, "... D"]:
         width = self.hparams.hidden_size
-        return jnp.asarray(table)[ids] * width**0.5 + sinusoids(positions, width)
+        return words * width**0.5 + sinusoids(positions, width)
