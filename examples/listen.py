@@ -30,4 +30,8 @@ while len(content := sys.stdin.buffer.read(2 * hop)) == 2 * hop:
     result = dict(zip(function["outputs"], values, strict=True))
     state = {name: result[f"next_{name}"] for name in state}
     if result["label"][0] >= 0:
-        print(f"{samples / about['sample_rate']:.1f} {labels[result['label'][0]]}", flush=True)
+        time = samples / about["sample_rate"]
+        place = (
+            " ({:.2f} to {:.2f})".format(*time - result["ago"][0]) if "ago" in result else ""
+        )  # A taught phrase's.
+        print(f"{time:.1f} {labels[result['label'][0]]}{place}", flush=True)

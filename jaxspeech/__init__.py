@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from jaxspeech.sweeps.sweeping import sweep
     from jaxspeech.tasks.keywords.detector import Detector
     from jaxspeech.tasks.transcription.transcript import Transcript
+    from jaxspeech.teaching.teach import teach
 
 __version__ = "0.2.0"
 __all__ = [
@@ -43,6 +44,7 @@ __all__ = [
     "report",
     "speech_commands",
     "sweep",
+    "teach",
     "train",
 ]
 
@@ -59,6 +61,7 @@ _HOMES = {
     "report": "reports.reporting",
     "speech_commands": "compat.s4_loader",
     "sweep": "sweeps.sweeping",
+    "teach": "teaching.teach",
     "train": "runs.training",
 }
 _PUBLIC_MODULES = ("audio", "decoding", "extend", "models", "parallel", "plots", "text", "training")

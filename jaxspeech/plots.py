@@ -159,6 +159,16 @@ def waveforms(sounds: Sequence[Any]) -> Figure:
     return figure
 
 
+def take(seconds: float, outline: Sequence[int], used: Sequence[Sequence[float]]) -> Figure:
+    """Plots a recording's outline, and shades the parts that were used."""
+    figure, peaks = Figure(3.4, 1.1), np.array(outline)
+    axes = figure.add_subplot(xlim=(0, seconds), yticks=[], xlabel="seconds")
+    axes.fill_between(np.linspace(0, seconds, len(peaks)), -peaks, peaks, linewidth=0.5)
+    for start, end in used:
+        axes.axvspan(start, end, color="C2", alpha=0.25, linewidth=0)
+    return figure
+
+
 def _labelled_image(values: Any, rows: Sequence[str], columns: Sequence[str], y: str, x: str) -> Figure:
     figure = Figure(min(2 + 0.32 * len(columns), 16), min(1.6 + 0.32 * len(rows), 16))
     axes = figure.add_subplot(xlabel=x, ylabel=y)

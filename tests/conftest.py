@@ -103,6 +103,7 @@ def data_dirs(clips, numbers, sounds, digits, transcripts):
         "waveforms": sounds,
         "segments": clips,
         "bc_resnet": clips,
+        "causal_conv": clips,
         "gru": numbers / "train.en",
         "ctc": digits,
     }

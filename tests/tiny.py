@@ -141,6 +141,13 @@ VARIANTS = {
             "optimizer": "momentum",  # Muon on matrices this small magnifies rounding.
         },
     ),
+    "causal_conv": Recipe(
+        "keywords",
+        RHYTHM
+        | {"words": ["rise", "fall"], "front_channels": 2, "width": 8, "dilations": [1, 2], "batch_size": 10}
+        | {"context_ms": 300, "talker_prob": 0.5, "stand_in_negatives": False, "optimizer": "adamw"},
+        "causal_conv",
+    ),
     "waveforms": Recipe("waveforms", _LAYER),
     "segments": Recipe(
         "keywords", _LAYER | {"features": "raw", "dropped_rate": 10, "sr": 8}, "transformer_xl"

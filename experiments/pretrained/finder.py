@@ -123,7 +123,7 @@ class Finding(extend.Task):
     def loss(self, variables: Any, carry: Any, batch: Any, *, key: Any) -> tuple[jax.Array, extend.Outcome]:
         audio, speech, weight = batch["audio"], batch["speech"], batch["weight"]
         if key is not None:
-            audio = augment.change_waveform(audio, audio, self.hparams[AugmentHParams], SAMPLE_RATE, key=key)
+            audio = augment.change_waveform(audio, self.hparams[AugmentHParams], SAMPLE_RATE, key=key)
         x = spectrogram(audio)
         if key is not None:  # A microphone's colour: a smooth curve over the bands.
             knots = jax.random.normal(jax.random.fold_in(key, 2), (len(x), 1, 6))

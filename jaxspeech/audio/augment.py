@@ -17,6 +17,9 @@ from jaxspeech.ops.per_device import over_rows
 from jaxspeech.ops.shapes import Array, Bool, Float, Int
 
 _ECHO_SECONDS = 0.28
+RESPONSE_SECONDS = 0.5
+"""How much of a measured room's response is used."""
+_COLOUR_HERTZ = (100, 300, 700, 1500, 3000, 5000, 8000)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,10 +35,21 @@ class AugmentHParams(Group):
     noise_volume: float | None = hparam(
         None, "If set, noise is mixed in at up to this share of its own level, and not by ratio.", least=0
     )
-    reverb_prob: float = hparam(0.0, "Chance of playing a clip in a synthesised room.", least=0, most=1)
+    talker_prob: float = hparam(0.0, "Chance that someone else talks during a clip.", least=0, most=1)
+    talker_snr_db: float = hparam(
+        5.0, "Lowest ratio of a clip's loudest half second to that talker; the highest is 25 dB more."
+    )
+    reverb_prob: float = hparam(0.0, "Chance of playing a clip in a room.", least=0, most=1)
     lowpass_prob: float = hparam(
         0.0, "Chance of cutting the high frequencies, as a telephone or an 8 kHz file does.", least=0, most=1
     )
+    highpass_prob: float = hparam(
+        0.0,
+        "Chance of cutting the low frequencies, as a telephone or a small microphone does.",
+        least=0,
+        most=1,
+    )
+    colour_db: float = hparam(0.0, "Largest change of tone from a microphone, either way.", least=0, most=40)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,43 +64,85 @@ class MaskHParams(Group):
 
 
 def change_waveform(
-    x: Waveforms, noise: Waveforms, hparams: AugmentHParams, sample_rate: int, *, key: Array
+    x: Waveforms,
+    hparams: AugmentHParams,
+    sample_rate: int,
+    *,
+    key: Array,
+    noise: Any = None,
+    talker: Any = None,
+    room: Any = None,
 ) -> Waveforms:
-    """Shifts and stretches, mixes in `noise`, filters, changes the level, and clips to full scale."""
+    """Shifts and stretches, mixes in other sound, filters, changes the level, and clips to full scale.
+
+    Args:
+      noise: Waveforms like `x`, for `noise_prob`.
+      talker: The same, for `talker_prob`.
+      room: For each example a measured impulse response. Where it is absent or zero, one is synthesised.
+    """
     original, (shift, speed, gain, ratio, mixed, changed) = x, _draws(key, len(x), 6)
     if hparams.shift_ms or hparams.speed_change:
         samples = jnp.round((2 * shift - 1) * hparams.shift_ms * sample_rate / 1000)
         x = resample(x, samples, 1 + (2 * speed - 1) * hparams.speed_change)
+    clean = x
+    if hparams.talker_prob:
+        talks, ratio_to_talker = _draws(jax.random.fold_in(key, 2), len(x), 2)
+        level = _loudest_rms(x, sample_rate) / (_rms(talker) + 1e-4)
+        level *= 10 ** (-(hparams.talker_snr_db + 25 * ratio_to_talker) / 20)
+        x = x + jnp.where(talks < hparams.talker_prob, level, 0) * talker
     if hparams.noise_prob:
         if hparams.noise_volume is None:
-            level = _rms(x) / (_rms(noise) + 1e-6) * 10 ** (-(hparams.noise_snr_db + 30 * ratio) / 20)
+            level = _rms(clean) / (_rms(noise) + 1e-6) * 10 ** (-(hparams.noise_snr_db + 30 * ratio) / 20)
         else:
             level = ratio * hparams.noise_volume
         x = x + jnp.where(mixed < hparams.noise_prob, level, 0) * noise
-    if hparams.reverb_prob or hparams.lowpass_prob:
-        x = _through_a_channel(x, hparams, sample_rate, jax.random.fold_in(key, 1))
+    if hparams.reverb_prob or hparams.lowpass_prob or hparams.highpass_prob or hparams.colour_db:
+        x = _through_a_channel(x, room, hparams, sample_rate, jax.random.fold_in(key, 1))
     if hparams.gain_db:
         x = x * 10 ** ((2 * gain - 1) * hparams.gain_db / 20)
     return jnp.where(changed < hparams.augment_prob, jnp.clip(x, -1, 1), original)
 
 
-def _through_a_channel(x: Waveforms, hparams: AugmentHParams, sample_rate: int, key: Array) -> Waveforms:
-    """Adds a room's echo, made of noise that dies away, and a low-pass filter, in one product of spectra."""
-    (rows, length), echo_length = x.shape, int(_ECHO_SECONDS * sample_rate)
-    in_room, decay, wetness, is_cut, cut = _draws(key, rows, 5)
-    seconds = np.arange(echo_length, dtype=np.float32)[None] / sample_rate
-    echo = random_bits(jax.random.fold_in(key, 1), (rows, echo_length)) / 2.0**31 - 1
-    echo *= jnp.exp(-6.9 * seconds / (0.1 + 0.6 * decay))  # It falls by 60 dB in 0.1 to 0.7 s.
-    wet = (in_room < hparams.reverb_prob) * 10 ** (0.9 * wetness - 0.75)  # From -15 to 3 dB.
-    response = (seconds == 0) + wet * echo / jnp.linalg.norm(echo, axis=1, keepdims=True)
-    corner = jnp.where(is_cut < hparams.lowpass_prob, 3500 + 3500 * cut**3, sample_rate)
+def _through_a_channel(x: Waveforms, room: Any, hparams: AugmentHParams, rate: int, key: Array) -> Waveforms:
+    """Applies a room's response and a microphone's, in one product of spectra."""
+    (rows, length), (in_room, decay, wetness, is_cut, cut) = x.shape, _draws(key, len(x), 5)
+    in_room = in_room < hparams.reverb_prob
+    response = _synthesised_room(
+        decay, in_room * 10 ** (0.9 * wetness - 0.75), rate, jax.random.fold_in(key, 1)
+    )
+    if room is not None:
+        response = jnp.pad(response, ((0, 0), (0, room.shape[1] - response.shape[1])))
+        norm = jnp.linalg.norm(room, axis=1, keepdims=True)
+        response = jnp.where(in_room & (norm > 0), room / (norm + 1e-9), response)
+    size = -(-(length + response.shape[1]) // 4096) * 4096
+    hertz = np.fft.rfftfreq(size, 1 / rate).astype(np.float32)[None]
+    corner = jnp.where(is_cut < hparams.lowpass_prob, 3500 + 3500 * cut**3, rate)
+    passed = jnp.clip((corner - hertz) / 400 + 0.5, 0, 1)
+    if hparams.highpass_prob or hparams.colour_db:
+        passed *= _microphone(rows, hertz, hparams, jax.random.fold_in(key, 2))
 
-    def filtered(x: Array, response: Array, corner: Array) -> Array:
-        size = -(-(length + echo_length) // 4096) * 4096
-        passed = jnp.clip((corner - np.fft.rfftfreq(size, 1 / sample_rate)[None]) / 400 + 0.5, 0, 1)
+    def filtered(x: Array, response: Array, passed: Array) -> Array:
         return jnp.fft.irfft(jnp.fft.rfft(x, size) * jnp.fft.rfft(response, size) * passed)[:, :length]
 
-    return over_rows(filtered)(x, response / jnp.sqrt(1 + wet**2), corner)
+    return over_rows(filtered)(x, response, passed)
+
+
+def _synthesised_room(decay: Array, wet: Array, rate: int, key: Array) -> Waveforms:
+    """The direct sound, and `wet` times as much of noise that falls by 60 dB in 0.1 to 0.7 seconds."""
+    seconds = np.arange(int(_ECHO_SECONDS * rate), dtype=np.float32)[None] / rate
+    echo = (random_bits(key, (len(wet), seconds.size)) / 2.0**31 - 1) * jnp.exp(
+        -6.9 * seconds / (0.1 + 0.6 * decay)
+    )
+    return ((seconds == 0) + wet * echo / jnp.linalg.norm(echo, axis=1, keepdims=True)) / jnp.sqrt(1 + wet**2)
+
+
+def _microphone(rows: int, hertz: np.ndarray, hparams: AugmentHParams, key: Array) -> Float[Array, "B F"]:
+    """A gain for each frequency: a smooth random curve, and perhaps a cut below 100 to 400 Hz."""
+    is_cut, cut, *knots = _draws(key, rows, 2 + len(_COLOUR_HERTZ))
+    hats = np.float32([np.interp(hertz[0], _COLOUR_HERTZ, one) for one in np.eye(len(knots))])
+    decibels = hparams.colour_db * (2 * jnp.concatenate(knots, axis=1) - 1) @ hats
+    corner = jnp.where(is_cut < hparams.highpass_prob, 100 + 300 * cut, 0)
+    return 10 ** (decibels / 20) / (1 + (corner / (hertz + 1)) ** 4)
 
 
 def _draws(key: Array, rows: int, count: int) -> Float[Array, "count B 1"]:
@@ -137,3 +193,11 @@ def _stripes(rows: int, size: int, within: Any, count: int, widest: Any, key: Ar
 
 def _rms(x: Waveforms) -> Float[Array, "B 1"]:
     return jnp.sqrt(jnp.square(x).mean(axis=1, keepdims=True))
+
+
+def _loudest_rms(x: Waveforms, sample_rate: int) -> Float[Array, "B 1"]:
+    """That of the loudest half second, to the nearest tenth."""
+    tenth = min(sample_rate // 10, x.shape[1])
+    energy = jnp.square(x[:, : x.shape[1] // tenth * tenth]).reshape(len(x), -1, tenth).mean(-1)
+    sums = jax.lax.reduce_window(energy, 0.0, jax.lax.add, (1, 5), (1, 1), "SAME")
+    return jnp.sqrt(sums.max(axis=1, keepdims=True) / 5)

@@ -17,6 +17,18 @@ class ClipHParams(Group):
     clip_samples: int = hparam(16_000, "Samples in a clip.", least=1, most=10_000_000)
 
 
+@dataclasses.dataclass(frozen=True)
+class ContextHParams(Group):
+    """What a streaming model hears around a clip."""
+
+    context_ms: int = hparam(0, "Sound before each training clip, for its memory.", least=0, most=60_000)
+    tail_ms: int = hparam(0, "Time after a clip's end in which it may still decide.", least=0, most=600)
+
+    def margins(self, rate: int) -> tuple[int, int]:
+        """Both, in samples."""
+        return self.context_ms * rate // 1000, self.tail_ms * rate // 1000
+
+
 def window(samples: np.ndarray, start: int, length: int) -> np.ndarray:
     """`length` samples from `start`, padded with zeros on the right."""
     clip = np.zeros(length, samples.dtype)
@@ -50,6 +62,18 @@ def centred_start(samples: np.ndarray, length: int) -> int:
 def at_speed(samples: np.ndarray, speed: float, rate: int) -> np.ndarray:
     """Int16 samples played faster or slower, which moves their pitch too."""
     return conversion.from_array(samples, round(rate * speed), rate)[:, 0]
+
+
+def last_sound(samples: np.ndarray, rate: int) -> tuple[int, int]:
+    """The start and stop of the last loud sound, with the fainter consonants that adjoin it."""
+    frame = max(rate // 50, 1)
+    count, first = max(len(samples) // frame, 1), len(samples) % frame
+    levels = 10 * np.log10(window(samples, first, count * frame).reshape(count, -1).var(1, np.float32) + 1)
+    peak, background = levels.max(), np.quantile(levels, 0.2)
+    audible = np.flatnonzero(levels >= max(peak - 30, background + 0.3 * (peak - background)))
+    sounds = np.split(audible, np.flatnonzero(np.diff(audible) > 7) + 1)  # A stop's closure is shorter.
+    sound = next(own for own in reversed(sounds) if levels[own].max() > peak - 4)
+    return first + int(sound[0]) * frame, min(first + int(sound[-1] + 1) * frame, len(samples))
 
 
 def extent(samples: np.ndarray, share: float = 0.03) -> tuple[Any, Any]:

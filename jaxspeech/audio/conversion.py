@@ -19,7 +19,7 @@ _UNSCALED = 16  # A float sample this far past full scale was never scaled down.
 def convert(pieces: Iterable[tuple[np.ndarray, int]], sample_rate: int) -> Iterator[np.ndarray]:
     """Converts (time, channels) floats, each with its rate, to int16. Where they are cut has no effect."""
     for rate, run in itertools.groupby(pieces, key=lambda piece: piece[1]):
-        yield from _resample(_within_full_scale(blocks.regroup(x for x, _ in run)), rate, sample_rate)
+        yield from resample(_within_full_scale(blocks.regroup(x for x, _ in run)), rate, sample_rate)
 
 
 def from_array(samples: np.ndarray, rate: int, sample_rate: int) -> np.ndarray:
@@ -41,10 +41,10 @@ def from_pipe(file: io.BufferedIOBase, rate: int, sample_rate: int) -> Iterator[
         if count % 2 or not count:
             log.warning("the stream %s", "ended in the middle of a sample" if count else "was empty")
 
-    return _resample(pieces(), rate, sample_rate)
+    return resample(pieces(), rate, sample_rate)
 
 
-def _resample(pieces: Iterable[np.ndarray], rate: int, sample_rate: int) -> Iterator[np.ndarray]:
+def resample(pieces: Iterable[np.ndarray], rate: int, sample_rate: int) -> Iterator[np.ndarray]:
     """Resamples floats from -1 to 1 and gives them as int16, each piece as soon as it comes."""
     import soxr
 

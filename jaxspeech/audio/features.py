@@ -42,6 +42,16 @@ class FeatureHParams(Group):
         if self.features == "mfcc" and self.mfcc_coefficients > self.mel_bands:
             raise UserError(f"mfcc_coefficients={self.mfcc_coefficients} exceeds mel_bands={self.mel_bands}")
 
+    @property
+    def step(self) -> int:
+        """The samples from one time step to the next."""
+        return 1 if self.features == "raw" else self.frame_step
+
+    @property
+    def overlap(self) -> int:
+        """The samples that one time step shares with the next."""
+        return 0 if self.features == "raw" else self.frame_length - self.frame_step
+
     def steps(self, samples: int) -> int:
         """How many time steps the features of so many samples have."""
         padded = samples + self.centred * (self.frame_length // 2 * 2)

@@ -9,7 +9,7 @@ import jaxspeech
 from jaxspeech.errors import unknown_name
 
 COMMANDS = (
-    "train evaluate predict transcribe detect generate export "
+    "train evaluate predict transcribe teach detect generate export "
     "report sweep average plan import download list demo"
 ).split()
 _RENAMED = {"import": "importing", "list": "listing"}  # Python has its own use for these words.

@@ -8,7 +8,7 @@ trained. To be exported, it must take sizes from `x.shape`, since `len(x)` canno
 
 import inspect
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from jaxspeech.errors import UserError
 from jaxspeech.ops.shapes import Array, Float, Int
@@ -21,6 +21,32 @@ class Classifier(Protocol):
         self, features: Float[Array, "B T F C"], weight: Float[Array, "B"] | None, *, train: bool
     ) -> Float[Array, "B K"]:
         """A logit for each label. In training, `weight` is 0 for examples that only pad the batch."""
+
+
+class Spotted(NamedTuple):
+    """What a streaming model gives at each of its steps.
+
+    Attributes:
+      logits: For each label, the log-odds that it has just been said. For `unknown`, that anything has.
+      ago: Optionally, the seconds from that word's start, and from its end, to the step's end.
+    """
+
+    logits: Float[Array, "B S K"]
+    ago: Float[Array, "B S K 2"] | None = None
+
+
+class StreamingClassifier(Protocol):
+    """Optional, for a causal `Classifier`, so that detection computes each frame once.
+
+    Its attribute `stride` is the number of frames in one of its steps. Its `__call__` gives `Spotted.logits`
+    for a stream that starts with the features, and a clip's logits are the highest of those.
+    """
+
+    def initial_memory(self, features: Float[Array, "B T F C"]) -> Any:
+        """A pytree of zeros with the batch first, for features of this shape. It uses no weights."""
+
+    def stream(self, features: Float[Array, "B T F C"], memory: Any) -> tuple[Spotted, Any]:
+        """The outputs for the next frames, and the memory after them."""
 
 
 class LanguageModel(Protocol):

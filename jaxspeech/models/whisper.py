@@ -58,6 +58,16 @@ def gelu(x: Array) -> Array:
     return (wide * 0.5 * (1 + jax.lax.erf(wide * 0.5**0.5))).astype(x.dtype)
 
 
+def encoder_design(hparams: Any, **options: Any) -> Design:
+    """Whisper's layers, at the sizes that `hparams` has under the names of `WhisperHParams`."""
+    sizes = {
+        "width": hparams.d_model,
+        "heads": hparams.encoder_attention_heads,
+        "inner": hparams.encoder_ffn_dim,
+    }
+    return Design(**sizes, activation=gelu, attention_bias=True, epsilon=1e-5, **{"dropout": 0.0, **options})
+
+
 class AudioEncoder(Encoder):
     """Two convolutions, which halve the rate of the frames; then sinusoids, and the Transformer's encoder."""
 
@@ -128,19 +138,8 @@ class Whisper(nn.Module):
 
     def setup(self) -> None:
         hparams = self.hparams
-        design = Design(
-            width=hparams.d_model,
-            heads=hparams.encoder_attention_heads,
-            inner=hparams.encoder_ffn_dim,
-            activation=gelu,
-            attention_bias=True,
-            epsilon=1e-5,
-            dropout=hparams.dropout,
-            lora_rank=self.lora_rank,
-            remat=hparams.remat,
-            dtype=self.dtype,
-            param_dtype=self.param_dtype,
-        )
+        options = {"dropout": hparams.dropout, "lora_rank": self.lora_rank, "remat": hparams.remat}
+        design = encoder_design(hparams, **options, dtype=self.dtype, param_dtype=self.param_dtype)
         self.encoder = AudioEncoder(design, hparams.encoder_layers, hparams.max_source_positions)
         design = dataclasses.replace(
             design, heads=hparams.decoder_attention_heads, inner=hparams.decoder_ffn_dim

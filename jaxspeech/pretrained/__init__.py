@@ -10,6 +10,7 @@ from jaxspeech.storage import PathLike
 NAME = "pretrained"
 FOLDER = epath.Path(__file__).parent / "run"
 SPEECH_FINDER = epath.Path(__file__).parent / "speech_finder.safetensors"
+PHONES = epath.Path(__file__).parent / "phones"
 SPEECH = epath.Path(__file__).parent / "speech"
 SPEECH_FINGERPRINT = "1f90874848712222f74936596296f7ba1cce96e0a380431d9b1aea9ee5ba6859"
 """What runs record for that speech at 16 kHz. It is fixed, since Opus decoders differ in their last bits."""

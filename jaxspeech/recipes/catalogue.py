@@ -70,7 +70,8 @@ class ProblemEntry:
 class SetEntry:
     """A model's hparams, where they differ from the defaults, and the problem that they are usually for.
 
-    `fine_tuning` is the default set of a warm start from a run of this one, if that is another.
+    `fine_tuning` is the default set of a warm start from a run of this one, if that is another. `made_by`
+    is the command that makes its runs, if `train` cannot.
     """
 
     summary: str
@@ -78,6 +79,7 @@ class SetEntry:
     problem: str
     values: Mapping[str, Any]
     fine_tuning: str | None = None
+    made_by: str | None = None
 
 
 MODELS: Registry[ModelEntry] = Registry("model")

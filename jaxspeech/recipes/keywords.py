@@ -13,6 +13,8 @@ ALL_WORDS = (
     "bird dog eight follow four happy learn nine off one seven six stop three two wow zero"
 ).split()
 
+_MODELS = ("bc_resnet", "causal_conv", "keyword_cnn", "phrase_spotter", "transformer_xl")
+
 _S4 = {
     "other_classes": False,
     "require_words": False,
@@ -36,7 +38,7 @@ def _add_problem(name: str, summary: str, default_set: str = "bc_resnet_base", *
 
 
 def _add_set(name: str, summary: str, values: dict[str, Any], problem: str = "keywords", **rest: str) -> None:
-    model = next(model for model in ("keyword_cnn", "bc_resnet", "transformer_xl") if name.startswith(model))
+    model = next(model for model in _MODELS if name.startswith(model))
     SETS.add(name, SetEntry(summary, model, problem, values, **rest))
 
 
@@ -103,6 +105,18 @@ _SHORT = _STREAMS | {
 }
 _add_set("bc_resnet_base", "A short recipe for clips and streams.", _SHORT)
 
+_CAUSAL = {name: value for name, value in _SHORT.items() if name != "batch_norm_decay"} | {
+    "frame_length": 400,
+    "frame_step": 200,
+    "tail_ms": 250,
+    "label_smoothing": 0,
+    "cut_share": 0,
+    "smoothing": 1,
+    "time_mask_width": 8,
+    "learning_rate": 4e-3,
+}
+_add_set("causal_conv_base", "A short recipe for clips and streams.", _CAUSAL)
+
 _PRETRAINED = _STREAMS | {
     "words": EIGHT_WORDS,
     "train_steps": 30_000,
@@ -134,6 +148,16 @@ _OWN_WORDS = _STREAMS | {
     "mine_every": 20,
 }
 _add_set("bc_resnet_own_words", "Teaches the pretrained model new words, from a few clips.", _OWN_WORDS)
+
+_TAUGHT = {
+    "features": "raw",
+    "clip_samples": 64_000,
+    "tail_ms": 480,
+    "hop_ms": 160,
+    "smoothing": 1,
+    "batch_size": 8,
+}
+_add_set("phrase_spotter_taught", "The runs that `teach` makes.", _TAUGHT, made_by="teach")
 
 _PAPER = {
     "words": sorted(TEN_WORDS),

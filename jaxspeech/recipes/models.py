@@ -3,7 +3,9 @@
 from jaxspeech.config.ranges import RangedHParams
 from jaxspeech.models import transformer_xl as xl
 from jaxspeech.models.bc_resnet import BcResNet, BcResNetHParams
+from jaxspeech.models.causal_conv import CausalConv, CausalConvHParams
 from jaxspeech.models.keyword_cnn import KeywordCNN, KeywordCNNHParams
+from jaxspeech.models.phrase_spotter import PhraseHParams, PhraseSpotter
 from jaxspeech.models.seq2seq import Seq2Seq, Seq2SeqHParams
 from jaxspeech.models.transformer import Transformer, TransformerHParams
 from jaxspeech.models.whisper import Whisper, WhisperHParams
@@ -15,7 +17,9 @@ from jaxspeech.tasks.translation.task import Translation
 
 _USES: dict[str, dict[type, Use]] = {
     "bc_resnet": {Classification: Use(BcResNet, BcResNetHParams, "bc_resnet_base")},
+    "causal_conv": {Classification: Use(CausalConv, CausalConvHParams, "causal_conv_base")},
     "keyword_cnn": {Classification: Use(KeywordCNN, KeywordCNNHParams, "keyword_cnn_base")},
+    "phrase_spotter": {Classification: Use(PhraseSpotter, PhraseHParams, "phrase_spotter_taught")},
     "transformer_xl": {
         LanguageModelling: Use(xl.TransformerXL, xl.TransformerXLHParams, "transformer_xl_words"),
         WaveformModelling: Use(xl.TransformerXL, xl.TransformerXLHParams, "transformer_xl_waveforms"),
@@ -27,7 +31,9 @@ _USES: dict[str, dict[type, Use]] = {
 }
 _SUMMARIES = {
     "bc_resnet": "A small residual network that filters frequency and time separately.",
+    "causal_conv": "A small network that hears a stream frame by frame.",
     "keyword_cnn": "Four convolutional blocks on a spectrogram.",
+    "phrase_spotter": "What `teach` makes: two phone recognisers, and each phrase's phones.",
     "transformer_xl": "A transformer with a memory of earlier segments.",
     "seq2seq": "An LSTM encoder and decoder, with attention.",
     "transformer": "An encoder and decoder that are made of attention.",

@@ -92,7 +92,8 @@ def report(
     if len(named) > 1:
         configuration.append(_side_by_side(hparams, only_differences=True))
     configuration.append(tag("details", tag("summary", "Every hparam"), _side_by_side(hparams)))
-    sections = summary, tag("h2", "Curves"), curves, *examples, *configuration
+    has_history = any(run.history() for run in given)
+    sections = summary, *[tag("h2", "Curves"), curves] * has_history, *examples, *configuration
     storage.write_atomically(path, page.document(" and ".join(named), *sections))
     return path
 

@@ -87,9 +87,8 @@ class Opened:
     def save(self, folder: RunFolder, others: Mapping[str, Any] = {}) -> None:
         """Writes a run of one checkpoint, with `others` as the rest of its state."""
         arrays = {**others, **{f"variables.{name}": array for name, array in self.arrays.items()}}
-        write_run(folder, self.config, self.assets, arrays | {"step": np.array(self.step, np.int32)})
-        if self.calibration:
-            storage.write_json(folder.calibration, self.calibration)
+        arrays["step"] = np.array(self.step, np.int32)
+        write_run(folder, self.config, self.assets, arrays, self.calibration)
 
     @functools.cached_property
     def task(self) -> Task:
@@ -193,10 +192,14 @@ def shapes_of(task: Task) -> Variables:
     return jax.eval_shape(lambda: task.init(jax.random.key(0)))
 
 
-def write_run(folder: RunFolder, config: Config, assets: Assets, arrays: Arrays) -> None:
+def write_run(
+    folder: RunFolder, config: Config, assets: Assets, arrays: Arrays, calibration: Mapping[str, Any] = {}
+) -> None:
     """Makes a run that has one checkpoint."""
     with folder.writing_whole():
         folder.write_assets(assets)
         with contextlib.closing(CheckpointWriter(folder.checkpoints, alone=True)) as checkpoints:
             checkpoints.save(int(arrays["step"]), arrays)
+        if calibration:
+            storage.write_json(folder.calibration, calibration)
         folder.write_config(config.to_json())

@@ -23,7 +23,7 @@ from jaxspeech.runs.opened import Opened
 from jaxspeech.runs.published import open_run
 from jaxspeech.storage import PathLike
 from jaxspeech.tasks.base import Task, Variables
-from jaxspeech.tasks.keywords.detector import Detector
+from jaxspeech.tasks.keywords.detector import Detector, Thresholds
 from jaxspeech.tasks.serving import Weights
 from jaxspeech.training.metrics import Row
 from jaxspeech.training.state import check_fit, flatten, parameter_count
@@ -176,21 +176,25 @@ class Run:
         is_file = isinstance(audio, str | os.PathLike) and not storage.as_path(audio).is_dir()
         return found[0] if is_file or hasattr(audio, "shape") else found
 
-    def detector(self, threshold: float | None = None, *, hparams: Overrides = None) -> Detector:
+    def detector(
+        self, threshold: Thresholds = None, *, words: Sequence[str] | None = None, hparams: Overrides = None
+    ) -> Detector:
         """Listens for a keyword run's words in a stream.
 
         Args:
-          threshold: The least score that fires. By default the one that the run has stored.
+          threshold: The least score that fires, or a dictionary of those for some words. By default the one
+            that the run has stored.
+          words: Those to listen for. By default all.
           hparams: Changes to `hop_ms`, `smoothing` or `refractory_ms`.
         """
         own = self._opened
         changes = HParams([DetectionHParams()]).resolve(hparams)
         variables = own.task.for_problem(own.on_host(), 0)
-        detector = own.task.detector(variables, threshold)
+        detector = own.task.detector(variables, threshold, words)
         if "false_alarms_per_hour" in changes:
             raise UserError("give false_alarms_per_hour to `train`, which chooses the threshold for it")
         if changes:
-            detector = own.make_task(own.config.for_evaluation(changes)).detector(variables, threshold)
+            detector = own.make_task(own.config.for_evaluation(changes)).detector(variables, threshold, words)
         least = detector.threshold
         if threshold is None and not own.calibration:
             log.info("the threshold is %g, as the run stores none; `train` chooses one on negatives", least)

@@ -15,7 +15,7 @@ from jaxspeech.config.hparams import HParams, Overrides, as_mapping
 from jaxspeech.errors import UserError, abridged
 from jaxspeech.parallel import hosts, sharding
 from jaxspeech.parallel.devices import Devices, MeshLike, cache_compilations
-from jaxspeech.recipes.catalogue import MODELS
+from jaxspeech.recipes.catalogue import MODELS, SETS
 from jaxspeech.runs import stored_data
 from jaxspeech.runs.calibrating import calibrate
 from jaxspeech.runs.choosing import choose, remember
@@ -156,6 +156,10 @@ class Training:
                 log.info("the run has checkpoints of its own, so it needs no warm start")
             warm = opened(as_run(warm_start_from)) if warm_start_from and not has_begun else None
             config = configure(problem, stored=stored, warm=warm.config if warm else None, **options)
+            if maker := SETS[config.hparams_set].made_by:
+                raise UserError(
+                    f"{config.model} cannot be trained; `jaxspeech {maker}` makes it, and adds to it"
+                )
             devices = Devices(mesh)
             sharding.check(devices.mesh, config.traits, config.hparams.values())
         hosts.check_agreement({**config.identity(), **config.for_every_host(), "mesh": str(devices)})

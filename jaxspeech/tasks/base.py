@@ -127,7 +127,7 @@ class Task(abc.ABC):
         """For more than `predict` offers: options, streaming, generating, or metrics that need decoding."""
         return PlainPredictor(functools.partial(self.predict, variables))
 
-    def detector(self, variables: Variables, threshold: float | None = None) -> Any:
+    def detector(self, variables: Variables, threshold: Any = None, words: Any = None) -> Any:
         """What `Run.detector` gives."""
         raise UserError(f"only a keyword run can detect, and this one's task is {type(self).__name__}")
 

@@ -60,7 +60,9 @@ def test_noise_and_gain_stay_in_their_ranges():
     x, noise = np.random.default_rng(0).normal(0, 0.01, (2, 200, 400)).astype(np.float32)
 
     def change(**hparams):
-        return augment.change_waveform(x, noise, AugmentHParams(**hparams), 16_000, key=jax.random.key(0))
+        return augment.change_waveform(
+            x, AugmentHParams(**hparams), 16_000, key=jax.random.key(0), noise=noise
+        )
 
     np.testing.assert_array_equal(change(), x)
     gain = 20 * np.log10(change(gain_db=6).std(1) / x.std(1))
@@ -72,9 +74,7 @@ def test_noise_and_gain_stay_in_their_ranges():
 def test_a_room_adds_a_dying_echo_after_a_click_and_keeps_its_energy():
     click = np.zeros((8, 8000), np.float32)
     click[:, 1000] = 0.5
-    heard = augment.change_waveform(
-        click, click, AugmentHParams(reverb_prob=1), 16_000, key=jax.random.key(0)
-    )
+    heard = augment.change_waveform(click, AugmentHParams(reverb_prob=1), 16_000, key=jax.random.key(0))
     parts = np.split(np.square(np.asarray(heard)), [1000, 1001, 3000], axis=1)
     before, direct, early, late = (part.sum(1) for part in parts)
     assert (before < 1e-6).all()
@@ -101,3 +101,36 @@ def test_masks_keep_within_an_examples_length_and_hide_at_most_a_fifth_of_its_fr
     hidden = np.asarray(augment.mask_features(x, hparams, lengths, key=jax.random.key(0)))[..., 0] == 0
     assert not (hidden.any(2) & (np.arange(200) >= lengths[:, None])).any()
     assert hidden.all(2).any() and (hidden.all(2).sum(1) <= lengths / 5).all()
+
+
+def test_a_measured_room_is_used_where_there_is_one():
+    click, room = np.zeros((2, 2, 8000), np.float32)
+    click[:, 1000], room[0, [0, 700]] = 0.5, (4, 3)
+    heard = augment.change_waveform(
+        click, AugmentHParams(reverb_prob=1), 16_000, key=jax.random.key(0), room=room
+    )
+    np.testing.assert_allclose(heard[0], 0.1 * np.roll(room[0], 1000), atol=1e-5)
+    assert (np.abs(heard[1]) > 1e-4).sum() > 100
+
+
+def test_a_talker_is_set_against_the_loudest_half_second():
+    x, talker = np.random.default_rng(0).normal(0, 0.01, (2, 200, 2000)).astype(np.float32)
+    x[:, :1500] = 0
+    changes = AugmentHParams(talker_prob=1, talker_snr_db=10)
+    added = augment.change_waveform(x, changes, 1000, key=jax.random.key(0), talker=talker) - x
+    ratio = 20 * np.log10(x[:, 1500:].std(1) / added.std(1))
+    assert 9.8 < ratio.min() < 11 < 34 < ratio.max() < 35.2
+
+
+def test_a_microphone_colours_within_its_range_and_may_cut_the_bass():
+    click = np.zeros((100, 4000), np.float32)
+    click[:, 2000] = 0.1
+
+    def decibels(**hparams):
+        heard = augment.change_waveform(click, AugmentHParams(**hparams), 16_000, key=jax.random.key(0))
+        return 20 * np.log10(np.abs(np.fft.rfft(heard)) / 0.1 + 1e-9)
+
+    assert 5.5 < np.abs(decibels(colour_db=6)).max() < 6.1
+    cut = decibels(highpass_prob=1)
+    assert (cut[:, 10] < -20).all()
+    np.testing.assert_allclose(cut[:, 300:], 0, atol=0.2)

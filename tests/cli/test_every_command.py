@@ -213,6 +213,7 @@ CHECKS = [training, evaluating, decoding, using, averaging, reporting, exporting
 TABLE = [(name, check) for name in tiny.RECIPES for check in CHECKS]
 TABLE += [("waveforms", decoding), ("waveforms", exporting), ("segments", exporting)]
 TABLE += [("gru", check) for check in CHECKS]
+TABLE += [("causal_conv", check) for check in (training, using, reporting, exporting)]
 TABLE += [("ctc", check) for check in CHECKS if check is not decoding]
 
 
@@ -238,7 +239,7 @@ def test_saved_models(name, trained, cli, data_dirs, tmp_path):
 
 def test_the_table_leaves_nothing_out():
     covered = {word.strip(",") for check in CHECKS for word in check.__doc__.split()}
-    elsewhere = {"plan", "import", "download", "list", "demo"}
+    elsewhere = {"plan", "import", "download", "list", "demo", "teach"}
     assert {*COMMANDS, *SCHEDULES} - covered == elsewhere
     built_in = {
         name
@@ -246,4 +247,9 @@ def test_the_table_leaves_nothing_out():
         for use in entry.uses.values()
         if use.module.__module__.startswith("jaxspeech.")
     }
-    assert built_in == {*tiny.RECIPES, "bc_resnet"}
+    assert built_in == {
+        *tiny.RECIPES,
+        "bc_resnet",
+        "causal_conv",
+        "phrase_spotter",
+    }  # `teach` makes the last.

@@ -8,7 +8,6 @@ import jaxspeech
 from jaxspeech import UserError
 from jaxspeech.audio import clips
 from jaxspeech.data.recordings import speech
-from jaxspeech.decoding.detection import DetectionHParams, Timing
 from jaxspeech.tasks.keywords import report
 from jaxspeech.tasks.keywords.word_search import WordSearch
 from tests import tiny
@@ -94,6 +93,6 @@ def test_a_run_that_knows_no_silence_labels_the_speech_in_a_long_clip():
     def by_level(windows):
         return np.eye(2)[(abs(windows).max(1) > 10_000).astype(int)]
 
-    search = WordSearch(by_level, ["quiet", "loud"], Timing(DetectionHParams(), clips.ClipHParams()))
+    search = WordSearch(by_level, ["quiet", "loud"], clips.ClipHParams(), 1600)
     assert energy(search([TAPPED[0][:, None]])) == pytest.approx(energy(WORDS[0]), rel=0.02)
     assert energy(search([np.r_[PAUSE, KNOCK, PAUSE][:, None]])) == energy(KNOCK)

@@ -11,8 +11,9 @@ from jaxspeech import UserError
 from jaxspeech.audio import features
 from jaxspeech.audio.clips import ClipHParams
 from jaxspeech.audio.features import FeatureHParams
-from jaxspeech.decoding.detection import DetectionHParams, Listener, Timing, Trace
-from jaxspeech.tasks.keywords.detector import Detector
+from jaxspeech.decoding.detection import DetectionHParams, Timing, Trace
+from jaxspeech.decoding.listeners import WindowListener
+from jaxspeech.tasks.keywords.detector import Detector, thresholds_of
 
 RATE, LABELS, IS_KEYWORD = 1000, ["low", "silence", "high"], np.array([True, False, True])
 TIMING = Timing(DetectionHParams(refractory_ms=1500), ClipHParams(RATE, RATE))
@@ -31,8 +32,8 @@ def classify(x):
 
 
 @functools.cache
-def detector(kind="shared frames"):
-    listener = Listener(TIMING, FEATURES[kind], IS_KEYWORD, 0.7)
+def detector(kind="shared frames", words=None, **thresholds):
+    listener = WindowListener(TIMING, FEATURES[kind], thresholds_of(LABELS, 0.7, thresholds, words))
     return Detector(listener, lambda variables, x: classify(x), {}, LABELS)
 
 
@@ -53,7 +54,9 @@ def test_the_step_equals_whole_windows(kind):
     def probabilities(windows):
         return jax.nn.softmax(classify(features.compute(windows / 32768, FEATURES[kind], RATE)))
 
-    trace = Trace(AUDIO, lambda windows: np.asarray(probabilities(windows)), TIMING, IS_KEYWORD)
+    padded = np.pad(AUDIO, (RATE - TIMING.hop, TIMING.padding(len(AUDIO))))
+    windows = np.lib.stride_tricks.sliding_window_view(padded, RATE)[:: TIMING.hop]
+    trace = Trace(np.asarray(probabilities(windows)), TIMING, IS_KEYWORD)
     chunks = AUDIO[:6000].reshape(-1, 1, TIMING.hop) / np.float32(32768)
     _, heard = jax.lax.scan(detector(kind).step, detector(kind).initial_state(), chunks)
     np.testing.assert_allclose(heard.score[9:, 0], trace.scores[9:60], atol=1e-5)
@@ -77,6 +80,36 @@ def test_a_word_in_several_channels_is_one_event_and_words_at_once_are_two():
     assert sorted(events) == [(1, "low", 1), (4, "high", 0), (4, "low", 2)]
     with pytest.raises(UserError, match=r"had 3 channel\(s\), and now has 1"):
         list(detector().listen([audio, AUDIO]))
+
+
+def test_events_tell_where_the_word_lies():
+    places = [(event.start, event.end) for event in detector().listen([AUDIO])]
+    times = [event.time for event in detector().listen([AUDIO])]
+    np.testing.assert_allclose(places, [(1.5, min(1.9, times[0])), (4.2, min(4.6, times[1]))], atol=0.021)
+
+
+def test_a_word_that_is_left_out_or_has_a_high_threshold_neither_fires_nor_blocks_the_next():
+    def labels(detector):
+        return [event.label for event in detector.listen([stream(4, low=1.2, high=2.3) // 2])]
+
+    assert labels(detector()) == ["low"]
+    assert labels(detector(words=("high",))) == labels(detector(low=1)) == ["high"]
+
+
+@pytest.mark.parametrize(
+    ("threshold", "words", "cause"),
+    [
+        (None, ["hihg"], "did you mean 'high'"),
+        (None, ["silence"], "unknown word 'silence'"),
+        (None, [], "words is empty"),
+        ({"low": 0.5}, ["high"], "'low' has a threshold, but is not among"),
+        ({"low": 0}, None, "above 0"),
+        (float("nan"), None, "above 0"),
+    ],
+)
+def test_bad_words_and_thresholds_are_refused(threshold, words, cause):
+    with pytest.raises(UserError, match=cause):
+        thresholds_of(LABELS, 0.7, threshold, words)
 
 
 def test_a_held_sound_fires_once_in_each_refractory_time():

@@ -69,7 +69,7 @@ def program(name, topology="h100-1", mesh="", **hparams):
 
 
 @pytest.mark.parametrize("topology", ["h100-1", "h100-8"])
-@pytest.mark.parametrize("name", list(SETS))
+@pytest.mark.parametrize("name", [name for name, entry in SETS.items() if not entry.made_by])
 def test_every_set_compiles_and_gathers_nothing(name, topology):
     found = plan(name, topology)
     print(json.dumps({"set": name, **dataclasses.asdict(found)}))

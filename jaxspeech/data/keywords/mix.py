@@ -12,9 +12,12 @@ from jaxspeech.data.keywords.background import Background
 from jaxspeech.data.keywords.draws import Draws, Table
 from jaxspeech.data.keywords.negatives import Negatives
 from jaxspeech.data.keywords.spoken import Rows, SpokenClips
+from jaxspeech.data.ragged import Spans
 
 _BLOCK_SAMPLES = 2**21
 """Examples are made about this many samples at a time, so that the arrays stay in the CPU's cache."""
+
+_FOLLOWING_SHARE = 0.25
 
 Maker = Callable[[np.ndarray, Draws], Rows]
 """Makes the examples at these positions in the endless stream of its kind."""
@@ -61,13 +64,39 @@ class Mix:
                 rows.put(block, make(positions[block], table.of_rows(places[block])))
         return rows
 
-    def noise(self, step: int, size: int, places: np.ndarray) -> np.ndarray:
-        """For the same examples, the background noise that augmentation may add."""
-        table = Table.draw(order.generator(self._seed, "noise", step), size)
-        noise = np.empty((len(places), self._spoken.length), np.int16)
-        for block in self._blocks(0, len(places)):
-            noise[block] = self._background().draw(table.of_rows(places[block]))
-        return noise
+    def draws(self, purpose: str, step: int, size: int, places: np.ndarray) -> Table:
+        """Further random numbers for the same examples."""
+        return Table.draw(order.generator(self._seed, purpose, step), size).of_rows(places)
+
+    def noise(self, draws: Table, count: int, length: int) -> np.ndarray:
+        """Background noise that augmentation may add. Beyond a clip's length it is played back and forth."""
+        noise = np.empty((count, self._spoken.length), np.int16)
+        for block in self._blocks(0, count):
+            noise[block] = self._background().draw(draws.of_rows(np.arange(count)[block]))
+        return (
+            np.pad(noise, ((0, 0), (length - noise.shape[1], 0)), "reflect")
+            if length > noise.shape[1]
+            else noise
+        )
+
+    def in_context(self, rows: Rows, before: int, after: int, draws: Draws) -> np.ndarray:
+        """The examples' audio with more on either side.
+
+        Noise and negatives go on as they were. A word has silence around it, or an earlier keyword.
+        """
+        audio, length = np.pad(rows.audio, ((0, 0), (before, after))), self._spoken.length
+        earlier = self._spoken.for_evaluation(self._keywords[draws.integers(len(self._keywords))]).audio
+        gaps = (draws.uniform(0.4, 1.2) * length).astype(int)
+        follows = draws.uniform() < _FOLLOWING_SHARE
+        audio[follows, :before] = Spans.of_rows(earlier[follows]).windows(
+            length + gaps[follows] - before, before
+        )
+        if self._own.has_other_classes:
+            is_silent = rows.label == self._unknown - 1
+            audio[is_silent] = np.pad(rows.audio[is_silent], ((0, 0), (before, after)), "reflect")
+        if (is_cut := rows.cut != mining.NO_CUT).any():
+            audio[is_cut] = self._negatives.windows(rows.cut[is_cut], before, after)
+        return audio
 
     def _blocks(self, start: int, stop: int) -> Iterator[slice]:
         rows = max(_BLOCK_SAMPLES // self._spoken.length, 1)

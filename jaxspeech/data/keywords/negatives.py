@@ -52,6 +52,7 @@ class Negatives:
 
     Attributes:
       recordings: Each split's. No stretch of audio is in two splits.
+      trained: Those for training, as spans.
       are_stand_ins: Whether they are the package's.
     """
 
@@ -70,8 +71,8 @@ class Negatives:
         self.fingerprint = [(own, c.names) for own, c in zip(hashes, corpora, strict=True)]
         divided = list(map(_divide, corpora))
         self.recordings = {split: [x for own in divided for x in own[split]] for split in SPLITS}
-        self._trained = Spans.join([own["train"] for own in divided])
-        cuts = np.maximum(self._trained.lengths - self._length, 0) // self._step + 1
+        self.trained = Spans.join([own["train"] for own in divided])
+        cuts = np.maximum(self.trained.lengths - self._length, 0) // self._step + 1
         self._firsts = np.cumsum([0, *cuts])
         self._folders = np.unique(self._firsts[np.cumsum([0, *(len(own["train"]) for own in divided)])])
         if corpora:
@@ -83,9 +84,11 @@ class Negatives:
         folders = draws.integers(len(self._folders) - 1)
         return self._folders[folders] + draws.integers(np.diff(self._folders)[folders])
 
-    def windows(self, cuts: np.ndarray) -> np.ndarray:
+    def windows(self, cuts: np.ndarray, before: int = 0, after: int = 0) -> np.ndarray:
+        """The samples of these cuts, with so many more on either side."""
         indices = np.searchsorted(self._firsts, cuts, "right") - 1
-        return self._trained[indices].windows((cuts - self._firsts[indices]) * self._step, self._length)
+        starts = (cuts - self._firsts[indices]) * self._step
+        return self.trained[indices].windows(starts - before, before + self._length + after)
 
 
 def _own_folders(data_dir: epath.Path) -> list[epath.Path]:

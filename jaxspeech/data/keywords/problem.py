@@ -13,7 +13,7 @@ from etils import epath
 
 from jaxspeech import storage
 from jaxspeech.audio.augment import AugmentHParams
-from jaxspeech.audio.clips import ClipHParams
+from jaxspeech.audio.clips import ClipHParams, ContextHParams
 from jaxspeech.audio.features import FeatureHParams
 from jaxspeech.audio.sequences import SequenceHParams
 from jaxspeech.config.hparams import HParams
@@ -23,9 +23,10 @@ from jaxspeech.data.batches import SPLITS, Assets, BatchHParams, Split
 from jaxspeech.data.keywords import edits
 from jaxspeech.data.keywords.background import Background
 from jaxspeech.data.keywords.draws import Generators
-from jaxspeech.data.keywords.hparams import SILENCE_FOLDERS, UNKNOWN, KeywordHParams
+from jaxspeech.data.keywords.hparams import SILENCE, SILENCE_FOLDERS, UNKNOWN, KeywordHParams
 from jaxspeech.data.keywords.mix import Mix
 from jaxspeech.data.keywords.negatives import NegativeHParams, Negatives
+from jaxspeech.data.keywords.rooms import RoomHParams, Rooms
 from jaxspeech.data.keywords.spoken import Rows, SpokenClips
 from jaxspeech.data.ragged import Spans
 from jaxspeech.data.recordings import layouts
@@ -43,8 +44,8 @@ _ENOUGH_TO_EVALUATE = 20
 class Keywords(Problem):
     """Labelled clips. Batches hold `audio` (int16), `label` and `weight`.
 
-    In training they also have `noise`, if it is mixed in, and `cut`, if negatives are mined.
-    With `dropped_rate` they have `observed`.
+    In training they also have `noise`, `talker` and `room`, if those are used, and `cut`, if negatives are
+    mined. With `dropped_rate` they have `observed`.
 
     Attributes:
       members: Each split's positions in `recordings`.
@@ -57,13 +58,16 @@ class Keywords(Problem):
         ClipHParams,
         FeatureHParams,
         SequenceHParams,
+        ContextHParams,
         AugmentHParams,
+        RoomHParams,
         BatchHParams,
     )
 
     @classmethod
     def check(cls, hparams: HParams) -> None:
         hparams[SequenceHParams].check_features(hparams[FeatureHParams].features)
+        hparams[RoomHParams].check(hparams[AugmentHParams])
         if hparams[NegativeHParams].negatives and not hparams[KeywordHParams].has_other_classes:
             raise UserError("negatives are examples of `unknown`, so they need the hparam words=[...]")
 
@@ -112,7 +116,9 @@ class Keywords(Problem):
         if not self._own.has_other_classes:
             negative = dataclasses.replace(negative, stand_in_negatives=False)
         self.negatives = Negatives(negative, data_dir, self._clip)
-        self.fingerprint = storage.digest(self.selection.fingerprint, self.negatives.fingerprint)
+        self._rooms = Rooms(hparams[RoomHParams], hparams[AugmentHParams], rate, self.negatives.trained)
+        around = [each.audio.fingerprint for each in self._rooms.corpora]
+        self.fingerprint = storage.digest(self.selection.fingerprint, self.negatives.fingerprint, *around)
         self.has_lossy_audio = corpus.is_lossy or self.negatives.are_lossy
         if self.negatives.recordings["train"] and negative.mined_share:
             self.feedback_every = negative.mine_every
@@ -130,7 +136,8 @@ class Keywords(Problem):
 
     def _background(self, split: Split) -> Background:
         undivided, share = self._audio.spans[self._undivided_noise], self._own.synthesised_noise_share
-        return Background(undivided, self._noise_of(split), split, self._clip, share)
+        own = Spans.join([self._noise_of(split), *([self._rooms.noises] if split == "train" else [])])
+        return Background(undivided, own, split, self._clip, share)
 
     def _label_folders(self) -> dict[str, int]:
         ids = {word: self._labels.index(word) for word in self._folders if word in self._labels}
@@ -174,7 +181,9 @@ class Keywords(Problem):
         self._spoken.check_fit(keywords)
         if self._own.has_other_classes and self._own.unknown_share and not others:
             log.info("there are no other words, so `unknown` is learnt from keywords played backwards")
-        if not self._noise and (self._own.has_other_classes or self._hparams[AugmentHParams].noise_prob):
+        if not (self._noise or self._rooms.noises) and (
+            self._own.has_other_classes or self._hparams[AugmentHParams].noise_prob
+        ):
             log.info("there is no %s folder, so all noise is synthesised", NOISE)
         if (held := len(self._keywords_and_others("valid")[0])) < _ENOUGH_TO_EVALUATE:
             log.warning(
@@ -186,13 +195,25 @@ class Keywords(Problem):
     def steered_batches(self, seed: int, feedback: Any) -> Batches:
         size, noise = self._hparams[BatchHParams].batch_size, functools.partial(self.background, "train")
         mix = Mix(self._spoken, *self._trained, noise, self.negatives, seed, feedback)
+        changes, rooms = self._hparams[AugmentHParams], self._rooms
+        margins = self._hparams[ContextHParams].margins(self._clip.sample_rate)
 
         def load(step: int, numbers: Sequence[int]) -> Batch:
-            places = np.array(numbers)
+            places, length = np.array(numbers), self._clip.clip_samples + sum(margins)
             rows = mix.rows(step, size, places)
-            batch = self._batch(rows)
-            if self._hparams[AugmentHParams].noise_prob:
-                batch["noise"] = mix.noise(step, size, places)
+            batch, draws = (
+                self._batch(rows),
+                functools.partial(mix.draws, step=step, size=size, places=places),
+            )
+            if any(margins):
+                batch["audio"] = mix.in_context(rows, *margins, draws("context"))
+            if changes.noise_prob:
+                batch["noise"] = mix.noise(draws("noise"), len(places), length)
+            if changes.talker_prob:
+                is_silence = np.array(self._labels)[rows.label] == SILENCE
+                batch["talker"] = rooms.talkers(draws("talker"), length) * ~is_silence[:, None]
+            if self._hparams[RoomHParams].rooms:
+                batch["room"] = rooms.responses(draws("room"))
             if self._hparams[NegativeHParams].mined_share:
                 batch["cut"] = np.stack([places, rows.cut], axis=1).astype(np.int32)
             return batch

@@ -14,6 +14,7 @@ from jaxspeech.audio import folders
 from jaxspeech.data.batches import Split
 from jaxspeech.data.ragged import Ragged
 from jaxspeech.errors import UserError
+from jaxspeech.text.reading import normalise
 
 NOISE = "_background_noise_"
 NEGATIVES = "_negatives_"
@@ -74,9 +75,9 @@ class Corpus:
 
     def spelt_as(self, words: Sequence[str]) -> Self:
         """Renames each folder that differs from one of `words` only in case, spaces or underscores."""
-        plain = {_plain(word): word for word in words}
+        plain = {plain_name(word): word for word in words}
         names = {recording.word for recording in self.recordings} - set(words)
-        renamed = {name: plain[_plain(name)] for name in names if _plain(name) in plain}
+        renamed = {name: plain[plain_name(name)] for name in names if plain_name(name) in plain}
         recordings = [r._replace(word=renamed.get(r.word, r.word)) for r in self.recordings]
         return dataclasses.replace(self, recordings=recordings)
 
@@ -85,15 +86,16 @@ def check_spellings(names: Iterable[str], data_dir: epath.Path) -> None:
     """Refuses folders that may be one word or two."""
     seen: dict[str, str] = {}
     for name in names:
-        if (other := seen.setdefault(_plain(name), name)) != name:
+        if (other := seen.setdefault(plain_name(name), name)) != name:
             raise UserError(
                 f"{data_dir} has the folders {other!r} and {name!r}, which may be one word or two; "
                 "merge them, or list the labels in the hparam words=[...]"
             )
 
 
-def _plain(word: str) -> str:
-    return " ".join(word.casefold().replace("_", " ").split())
+def plain_name(word: str) -> str:
+    """What stays of a folder's name or a label if case, spaces and underscores are ignored."""
+    return " ".join(normalise(word).casefold().replace("_", " ").split())
 
 
 def speaker_of(name: str) -> str | None:

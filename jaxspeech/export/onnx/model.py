@@ -49,7 +49,7 @@ def _described(name: str, shape: Sequence[Any], dtype: Any) -> Any:
 
 
 def _used(nodes: Sequence[Any]) -> set[str]:
-    bodies = [attribute.g.node for node in nodes for attribute in node.attribute if attribute.name == "body"]
+    bodies = [attribute.g.node for node in nodes for attribute in node.attribute if attribute.g.node]
     return {name for node in nodes for name in node.input}.union(*map(_used, bodies))
 
 
@@ -70,12 +70,28 @@ def _walk(graph: Graph, closed: Any, inputs: Sequence[str]) -> list[str]:
             results = _walk(graph, equation.params.get("jaxpr") or equation.params["call_jaxpr"], arguments)
         elif kind == "scan":
             results = _scan(graph, equation, arguments)
+        elif kind == "cond" and len(equation.params["branches"]) == 2:
+            results = _cond(graph, equation, arguments)
         elif kind in RULES:
             results = RULES[kind](graph, equation, *arguments)
         else:
             raise UserError(f"this model uses {kind}, which the ONNX export lacks; export it as stablehlo")
         values.update(zip(equation.outvars, [results] if isinstance(results, str) else results, strict=True))
     return list(map(read, jaxpr.outvars))
+
+
+def _cond(graph: Graph, equation: Any, arguments: list[str]) -> list[str]:
+    def branch(jaxpr: Any) -> Any:
+        body = Graph(graph)
+        outputs = [body("Identity", value) for value in _walk(body, jaxpr, arguments[1:])]
+        given = [
+            _described(x, aval.shape, aval.dtype) for x, aval in zip(outputs, jaxpr.out_avals, strict=True)
+        ]
+        return helper.make_graph(body.nodes, body.fresh(), [], given)
+
+    otherwise, then = map(branch, equation.params["branches"])
+    which = graph.cast(arguments[0], bool)
+    return graph.several(len(equation.outvars), "If", which, then_branch=then, else_branch=otherwise)
 
 
 def _scan(graph: Graph, equation: Any, arguments: list[str]) -> list[str]:

@@ -2,17 +2,25 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxspeech.audio import conversion
-from jaxspeech.decoding.detection import NOTHING, Heard, Listener, State
-from jaxspeech.errors import UserError
+from jaxspeech.audio import clips, conversion
+from jaxspeech.data.keywords.hparams import SILENCE, UNKNOWN
+from jaxspeech.decoding.detection import NOTHING
+from jaxspeech.decoding.listeners import Heard, Listener, State
+from jaxspeech.errors import UserError, unknown_name
 from jaxspeech.ops import cpu, forms
 from jaxspeech.ops.per_device import platform
+from jaxspeech.text.reading import normalise
+
+Thresholds = float | Mapping[str, float] | None
+_BEFORE_WINDOW = 0.3
+"""A word may begin this many seconds before the last window, since the detector fires a little late."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,12 +30,40 @@ class Detection:
     Attributes:
       time: The seconds from the start of the stream at which the detector fired.
       channel: Where it was heard first, counting from 0 through all the tracks of a file.
+      start: The seconds at which the word began.
+      end: Those at which it ended, or `time` if it had not ended yet.
     """
 
     time: float
     label: str
     score: float
     channel: int = 0
+    start: float = 0.0
+    end: float = 0.0
+
+
+def thresholds_of(
+    labels: Sequence[str], stored: float, given: Thresholds, words: Sequence[str] | None
+) -> tuple[float, ...]:
+    """A threshold for each label, which is infinite for those that are not listened for."""
+    keywords = [label for label in labels if label not in (SILENCE, UNKNOWN)]
+    chosen = (
+        keywords if words is None else [normalise(x) for x in ([words] if isinstance(words, str) else words)]
+    )
+    if not chosen:
+        raise UserError(f"words is empty; choose from: {', '.join(keywords)}")
+    by_word = (
+        given if isinstance(given, Mapping) else dict.fromkeys(chosen, stored if given is None else given)
+    )
+    by_word = {normalise(word): value for word, value in by_word.items()}
+    for word in (*chosen, *by_word):
+        if word not in keywords:
+            raise unknown_name("word", word, keywords)
+        if word not in chosen:
+            raise UserError(f"{word!r} has a threshold, but is not among the words to listen for")
+        if not 0 < by_word.get(word, stored) <= 1:
+            raise UserError(f"the threshold must be above 0 and at most 1, not {by_word[word]}")
+    return tuple(by_word.get(label, stored) if label in chosen else math.inf for label in labels)
 
 
 class Detector:
@@ -43,16 +79,19 @@ class Detector:
 
     Attributes:
       sample_rate: The rate that the audio must have, in Hz.
-      threshold: The lowest score that counts as a keyword.
+      thresholds: For each word that it listens for, the lowest score that counts.
+      threshold: The lowest of those.
       hop: The number of samples that `step` takes.
       labels: The name of each label number that `step` gives.
     """
 
     def __init__(
-        self, listener: Listener, classify: Callable[..., jax.Array], variables: Any, labels: Sequence[str]
+        self, listener: Listener, classify: Callable[..., Any], variables: Any, labels: Sequence[str]
     ) -> None:
-        """`classify(variables, features)` gives logits. It is kept once compiled, so must hold no weights."""
-        self._listener, self.labels, self.threshold = listener, list(labels), listener.threshold
+        """`classify(variables, ...)` is the listener's model. It is kept, so it must hold no weights."""
+        self._listener, self.labels = listener, list(labels)
+        self.thresholds = {x: own for x, own in zip(labels, listener.thresholds, strict=True) if own <= 1}
+        self.threshold = min(self.thresholds.values())
         self.sample_rate, self.hop = listener.timing.rate, listener.timing.hop
         self.portable_step = functools.partial(_step, listener, classify, variables)
         cpu_forms = tuple(cpu.forms_for(platform()).items())
@@ -71,7 +110,8 @@ class Detector:
           chunk: Floats from -1 to 1, of the shape (streams, hop).
 
         Returns:
-          The next state, and each stream's `label`, which is -1 if nothing fires, and `score`.
+          The next state, and each stream's `label`, which is -1 if nothing fires, and `score`. For a taught
+          phrase `ago` has the seconds since its start and since its end.
         """
         if chunk.shape != (wanted := (len(state.age), self.hop)) or chunk.dtype.kind != "f":
             raise UserError(
@@ -87,6 +127,9 @@ class Detector:
     def _start(self, channels: int) -> None:
         self._state, self._hops = self.initial_state(channels), 0
         self._held = np.zeros((0, channels), np.int16)
+        self._last = np.zeros(
+            (self._listener.timing.window + int(_BEFORE_WINDOW * self.sample_rate), channels), np.int16
+        )
         self._reported_until: dict[int, int] = {}
 
     def feed(self, samples: np.ndarray) -> list[Detection]:
@@ -102,27 +145,39 @@ class Detector:
         whole = len(held) // self.hop * self.hop
         heard: list[Detection] = []
         for chunk in held[:whole].reshape(-1, self.hop, channels):
-            self._state, (labels, scores) = self._step(self._state, chunk.T / np.float32(32768))
-            self._hops += 1
-            heard += self._new_events(np.asarray(labels), np.asarray(scores))
+            self._state, outcome = self._step(self._state, chunk.T / np.float32(32768))
+            self._hops, self._last = self._hops + 1, np.concatenate([self._last[self.hop :], chunk])
+            heard += self._new_events(outcome)
         self._held = held[whole:].copy()
         return heard
 
-    def _new_events(self, labels: np.ndarray, scores: np.ndarray) -> Iterator[Detection]:
+    def _new_events(self, outcome: Heard) -> Iterator[Detection]:
         """A word that fires in several channels within the refractory time is one event."""
+        labels, scores = np.asarray(outcome.label), np.asarray(outcome.score)
         for channel in np.argsort(-scores.round(5), kind="stable").tolist():
             label = int(labels[channel])
             if label != NOTHING and self._hops >= self._reported_until.get(label, 0):
                 self._reported_until[label] = self._hops + max(self._listener.timing.refractory, 1)
                 time = self._hops * self.hop / self.sample_rate
-                yield Detection(time, self.labels[label], float(scores[channel]), channel)
+                start, end = (round(max(time - float(x), 0), 3) for x in self._ago(outcome, channel))
+                yield Detection(time, self.labels[label], float(scores[channel]), channel, start, end)
+
+    def _ago(self, outcome: Heard, channel: int) -> np.ndarray:
+        """The word's place, from the model if that tells it, and otherwise from the level of the sound."""
+        if outcome.ago is not None:
+            return np.asarray(outcome.ago)[channel]
+        last = self._last[-self._hops * self.hop :, channel]
+        return (len(last) - np.array(clips.last_sound(last, self.sample_rate))) / self.sample_rate
 
     def finish(self) -> list[Detection]:
         """Ends the stream, and gives any keyword at its very end. The detector can then start another."""
         count = self._hops * self.hop + len(self._held)
         heard = self.feed(np.zeros((self._listener.timing.padding(count), self._held.shape[1]), np.int16))
         self.reset()
-        return [dataclasses.replace(each, time=min(each.time, count / self.sample_rate)) for each in heard]
+        length, times = count / self.sample_rate, ("time", "start", "end")
+        return [
+            dataclasses.replace(x, **{name: min(getattr(x, name), length) for name in times}) for x in heard
+        ]
 
     def listen(self, chunks: Iterable[np.ndarray]) -> Iterator[Detection]:
         """Starts a new stream of `chunks`, as `feed` takes them, and yields each keyword once it is heard."""

@@ -37,7 +37,8 @@ def _step(detector: Detector, tolerance: float) -> Function:
     def detect(chunk: jax.Array, **parts: jax.Array) -> dict[str, jax.Array]:
         state = detector.initial_state(chunk.shape[0])._replace(**parts)
         state, heard = detector.portable_step(state, chunk)
-        return heard._asdict() | {f"next_{name}": getattr(state, name) for name in shapes}
+        outputs = {name: x for name, x in heard._asdict().items() if x is not None}
+        return outputs | {f"next_{name}": getattr(state, name) for name in shapes}
 
     def example(rng: np.random.Generator, rows: int) -> dict[str, np.ndarray]:
         arrays = {}

@@ -9,13 +9,30 @@ from jaxspeech.audio.sound import Sound
 from jaxspeech.data.keywords.problem import Keywords
 from jaxspeech.tasks.base import Showing
 from jaxspeech.tasks.keywords.stream_scores import THRESHOLDS
+from jaxspeech.tasks.keywords.verdicts import Verdict
 from jaxspeech.text.page import Html, image, join, table, tag
 
 _CLIPS, _PLAYED_TAKES = 9, 50
 
 
 def section(task: Any, shown: Showing) -> Html:
+    if task.verdicts:
+        return join(*map(_taught, task.verdicts), _mistakes(task, shown), _stream(task, shown))
     return join(_mistakes(task, shown), _stream(task, shown), _takes(shown.problem, task.clip.sample_rate))
+
+
+def _taught(verdict: Verdict) -> Html:
+    """What to expect of a taught phrase, and the part of each take that was used."""
+    figures = [
+        tag(
+            "figure",
+            tag("figcaption", f"{name}: {verdict.used(name)}"),
+            image(plots.take(**own), "A take's outline"),
+        )
+        for name, own in list(verdict.files.items())[:_PLAYED_TAKES]
+    ]
+    heading = tag("h3", f"{verdict.label}, said /{verdict.sounds}/")
+    return join(heading, table((), verdict.figures()), tag("section", *figures))
 
 
 def _mistakes(task: Any, shown: Showing) -> Html:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -13,7 +13,7 @@ from flax import traverse_util
 
 from jaxspeech.audio import augment, features
 from jaxspeech.audio.augment import AugmentHParams, MaskHParams
-from jaxspeech.audio.clips import ClipHParams
+from jaxspeech.audio.clips import ClipHParams, ContextHParams
 from jaxspeech.audio.features import FeatureHParams
 from jaxspeech.audio.sequences import SequenceHParams, Shaper
 from jaxspeech.config.hparams import Group, HParams, hparam
@@ -21,16 +21,20 @@ from jaxspeech.data.batches import Assets, BatchHParams
 from jaxspeech.data.keywords import mining
 from jaxspeech.data.keywords.hparams import SILENCE, UNKNOWN
 from jaxspeech.data.keywords.negatives import NegativeHParams
-from jaxspeech.decoding.detection import DEFAULT_THRESHOLD, DetectionHParams, Listener, Timing
+from jaxspeech.data.keywords.rooms import RoomHParams
+from jaxspeech.decoding.detection import DEFAULT_THRESHOLD, DetectionHParams
+from jaxspeech.decoding.listeners import Listener
 from jaxspeech.errors import UserError
-from jaxspeech.models.protocols import Classifier, require_shape
+from jaxspeech.models.protocols import Classifier
 from jaxspeech.ops.shapes import Array, Float, Int
 from jaxspeech.parallel.devices import Devices
 from jaxspeech.parallel.rows import Batch
 from jaxspeech.tasks.base import Outcome, Showing, SmoothingHParams, Sums, Task, Variables, shapes
-from jaxspeech.tasks.keywords.detector import Detector
+from jaxspeech.tasks.keywords.detector import Detector, Thresholds, thresholds_of
 from jaxspeech.tasks.keywords.export import serve
+from jaxspeech.tasks.keywords.hearing import hearing_for
 from jaxspeech.tasks.keywords.predictor import Labeller
+from jaxspeech.tasks.keywords.verdicts import Verdict
 from jaxspeech.tasks.serving import Serving
 from jaxspeech.text.page import Html
 
@@ -46,7 +50,7 @@ class Classification(Task):
     """Labels clips. Features and augmentation run inside the step, so the host only copies int16 samples."""
 
     shaping = (ClipHParams, FeatureHParams, SequenceHParams)
-    _training = (AugmentHParams, MaskHParams, SmoothingHParams, NegativeHParams)
+    _training = (ContextHParams, AugmentHParams, RoomHParams, MaskHParams, SmoothingHParams, NegativeHParams)
     groups = (*shaping, *_training, PriorHParams, DetectionHParams, BatchHParams)
     unit = "clips"
     needs = Classifier
@@ -59,11 +63,13 @@ class Classification(Task):
         self.model, self._make_model = make_model(len(self.labels)), make_model
         self.threshold: float = assets.get("calibration", {}).get("threshold", DEFAULT_THRESHOLD)
         self.is_keyword = np.array([label not in (SILENCE, UNKNOWN) for label in self.labels])
+        self.verdicts = [Verdict(**stored) for stored in assets.get("teaching", ())]
+        self.hearing = hearing_for(self.model, hparams, self.labels)
         self.listener = functools.cache(self._listener)  # A compiled detection step is kept for each.
 
     def init(self, key: jax.Array) -> Variables:
-        logits, variables = self._init(self.model, key)
-        require_shape(self.model, "logits", logits, 1, len(self.labels))
+        outputs, variables = self._init(self.model, key)
+        self.hearing.check(outputs)
         return variables
 
     def _init(self, model: nn.Module, key: jax.Array) -> tuple[Any, Variables]:
@@ -72,11 +78,15 @@ class Classification(Task):
 
     def batch_shapes(self) -> Mapping[str, jax.ShapeDtypeStruct]:
         rows, samples = self.hparams[BatchHParams].batch_size, self.clip.clip_samples
-        batch = shapes(
-            audio=((rows, samples), "int16"), label=((rows,), "int32"), weight=((rows,), "float32")
-        )
-        if self.hparams[AugmentHParams].noise_prob:
+        changes, rate = self.hparams[AugmentHParams], self.clip.sample_rate
+        length = samples + sum(self.hparams[ContextHParams].margins(rate))
+        batch = shapes(audio=((rows, length), "int16"), label=((rows,), "int32"), weight=((rows,), "float32"))
+        if changes.noise_prob:
             batch["noise"] = batch["audio"]
+        if changes.talker_prob:
+            batch["talker"] = batch["audio"]
+        if self.hparams[RoomHParams].rooms:
+            batch |= shapes(room=((rows, int(augment.RESPONSE_SECONDS * rate)), "int16"))
         if self.hparams[NegativeHParams].mined_share:
             batch |= shapes(cut=((rows, 2), np.int32))
         if self.hparams[SequenceHParams].dropped_rate:
@@ -84,17 +94,26 @@ class Classification(Task):
         return batch
 
     def features(self, waveform: Float[Array, "B L"], observed: Any = None) -> Float[Array, "B T F C"]:
-        """The model's input. `observed` marks the time steps that are not dropped."""
-        x = features.compute(waveform, self.hparams[FeatureHParams], self.clip.sample_rate)
+        """The model's input for clips. `observed` marks the time steps that are not dropped."""
+        tail = self.hparams[ContextHParams].margins(self.clip.sample_rate)[1]
+        return self._features(jnp.pad(waveform, ((0, 0), (0, tail))) if tail else waveform, observed)
+
+    def _features(self, waveform: Float[Array, "B L"], observed: Any) -> Float[Array, "B T F C"]:
+        x = features.compute(
+            self.hearing.padded(waveform), self.hparams[FeatureHParams], self.clip.sample_rate
+        )
         return self._shape(x, observed)
 
     def logits(self, variables: Variables, audio: Int[Array, "B L"], observed: Any = None) -> Array:
         return self.infer(variables, self.features(audio / 32768, observed))
 
     def infer(self, variables: Variables, x: Float[Array, "B T F C"]) -> Float[Array, "B K"]:
-        logits = jnp.asarray(self.model.apply(variables, x, None, train=False), jnp.float32)
+        return self._with_prior(self.hearing.of_clip(self.model.apply(variables, x, None, train=False)))
+
+    def _with_prior(self, logits: Float[Array, "... K"]) -> Float[Array, "... K"]:
         if penalty := self.hparams[PriorHParams].unknown_penalty:
-            logits -= np.array([[penalty * (label == UNKNOWN) for label in self.labels]], np.float32)
+            penalties = np.float32([penalty * (label == UNKNOWN) for label in self.labels])
+            return logits - np.expand_dims(penalties, list(range(logits.ndim - 1)))
         return logits
 
     def loss(
@@ -106,15 +125,17 @@ class Classification(Task):
         else:
             augment_key, dropout_key = jax.random.split(key)
             x, rngs = self._augmented_features(batch, augment_key), {"dropout": dropout_key}
-            logits, changed = self.model.apply(
+            outputs, changed = self.model.apply(
                 variables, x, weight, train=True, rngs=rngs, mutable=["batch_stats"]
             )
-        logits, smoothing = logits.astype(jnp.float32), self.hparams[SmoothingHParams].label_smoothing
+            logits = self.hearing.of_clip(outputs, after_context=True)
+        smoothing = self.hparams[SmoothingHParams].label_smoothing
         sums = metric_sums(logits, batch["label"], weight)
         if "cut" in batch:
             sums = {**sums, **mining.by_row(logits, batch, self.hparams[BatchHParams].batch_size)}
         uniform = -(weight * jax.nn.log_softmax(logits).mean(-1)).sum()
         total = (1 - smoothing) * sums["loss"] + smoothing * uniform
+        total += self.hearing.further_loss(logits, batch["label"], weight)
         return total / jnp.maximum(sums["count"], 1), Outcome(sums, None, changed)
 
     def initial_feedback(self) -> Any:
@@ -127,10 +148,11 @@ class Classification(Task):
 
     def _augmented_features(self, batch: Batch, key: jax.Array) -> Float[Array, "B T F C"]:
         hparams, (waveform_key, mask_key) = self.hparams[AugmentHParams], jax.random.split(key)
-        waveform = batch["audio"] / 32768
-        noise = batch["noise"] / 32768 if hparams.noise_prob else jnp.zeros_like(waveform)
-        waveform = augment.change_waveform(waveform, noise, hparams, self.clip.sample_rate, key=waveform_key)
-        x = self.features(waveform, batch.get("observed"))
+        around = {name: batch[name] / 32768 for name in ("noise", "talker", "room") if name in batch}
+        waveform = augment.change_waveform(
+            batch["audio"] / 32768, hparams, self.clip.sample_rate, key=waveform_key, **around
+        )
+        x = self._features(waveform, batch.get("observed"))
         is_raw = self.hparams[FeatureHParams].features == "raw"
         return x if is_raw else augment.mask_features(x, self.hparams[MaskHParams], key=mask_key)
 
@@ -176,22 +198,27 @@ class Classification(Task):
 
         return report.section(self, shown)
 
-    def _listener(self, threshold: float) -> Listener:
-        timing = Timing(self.hparams[DetectionHParams], self.clip)
-        return Listener(timing, self.hparams[FeatureHParams], self.is_keyword, threshold)
+    def _listener(self, thresholds: tuple[float, ...]) -> Listener:
+        return self.hearing.listener(thresholds, self._shape)
 
-    def detector(self, variables: Variables, threshold: float | None = None) -> Detector:
+    def detector(
+        self, variables: Variables, threshold: Thresholds = None, words: Sequence[str] | None = None
+    ) -> Detector:
         if self.is_keyword.all():
             raise UserError(
                 "this run has no label silence or unknown, so it would hear a keyword in everything; "
                 "train with the hparam words=[...]"
             )
-        if threshold is not None and not 0 < threshold <= 1:
-            raise UserError(f"the threshold must be above 0 and at most 1, not {threshold}")
-        return Detector(self.listener(threshold or self.threshold), self._classify, variables, self.labels)
+        thresholds = thresholds_of(self.labels, self.threshold, threshold, words)
+        return Detector(self.listener(thresholds), self.hear, variables, self.labels)
 
-    def _classify(self, variables: Variables, x: Float[Array, "B T F C"]) -> Float[Array, "B K"]:
-        return self.infer(variables, self._shape(x))
+    def hear(self, variables: Variables, x: Float[Array, "B T F C"], *streamed: Any) -> Any:
+        """The model as a `Listener` calls it: on a window, or on a stream's next frames."""
+        if not streamed:
+            return self.infer(variables, self._shape(x))
+        spotted, memory = self.model.apply(variables, self._shape(x), streamed[0], method="stream")
+        scored = self.hearing.of_hops(spotted, streamed[1])
+        return scored._replace(logits=self._with_prior(scored.logits)), memory
 
     def predictor(self, variables: Variables, devices: Devices) -> Labeller:
         return Labeller(self, variables, devices)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxspeech.audio import blocks, channels, clips
+from jaxspeech.audio.clips import ClipHParams
 from jaxspeech.data.keywords.hparams import SILENCE, UNKNOWN
 from jaxspeech.data.recordings import speech
-from jaxspeech.decoding.detection import Timing
 
 _WINDOWS_IN_A_PART = 30
 _SURE = 0.5
@@ -26,27 +26,33 @@ class WordSearch:
 
     Args:
       probabilities: Gives each label's probability for any number of windows.
+      hop: The samples from one window to the next.
     """
 
     def __init__(
-        self, probabilities: Callable[[np.ndarray], np.ndarray], labels: Sequence[str], timing: Timing
+        self,
+        probabilities: Callable[[np.ndarray], np.ndarray],
+        labels: Sequence[str],
+        clip: ClipHParams,
+        hop: int,
     ) -> None:
-        self._probabilities, self._labels, self._timing = probabilities, np.array(labels), timing
+        self._probabilities, self._labels = probabilities, np.array(labels)
+        self._length, self._rate, self._hop = clip.clip_samples, clip.sample_rate, hop
 
     def __call__(self, stream: Iterable[np.ndarray]) -> np.ndarray:
         """The window, from int16 blocks of the shape (time, channels)."""
-        length = self._timing.window
+        length = self._length
         parts = blocks.regroup(stream, _WINDOWS_IN_A_PART * length, overlap=2 * length)
         return max(map(self._best_in, parts), key=lambda each: each.rank).window
 
     def _best_in(self, part: np.ndarray) -> Candidate:
-        every, length = channels.distinct(part), self._timing.window
+        every, length = channels.distinct(part), self._length
         loudest = Candidate((), clips.fit(channels.loudest(part), length))
         if len(every) == 1 and len(part) <= length:
             return loudest
         if SILENCE in self._labels:
             best = max(map(self._likeliest_word, every), key=lambda each: each.rank)
-        elif found := speech.find(part, self._timing.rate):
+        elif found := speech.find(part, self._rate):
             # A model that has never heard silence is as sure of a pause as of a word, so it cannot search.
             start = max(min(found.window_start(length), len(part) - length), 0)
             best = Candidate((found.energy,), clips.window(found.channel, start, length))
@@ -59,7 +65,7 @@ class WordSearch:
 
     def _likeliest_word(self, channel: np.ndarray) -> Candidate:
         """The surest keyword. Without one, the sound that stands out most, if possible not `silence`."""
-        length, hop = self._timing.window, self._timing.hop
+        length, hop = self._length, self._hop
         count = max(-(-(len(channel) - length) // hop), 0) + 1
         padded = clips.window(channel, 0, length + (count - 1) * hop)
         windows = np.lib.stride_tricks.sliding_window_view(padded, length)[::hop]
@@ -70,7 +76,7 @@ class WordSearch:
         sureness = steady[:, ~np.isin(self._labels, (SILENCE, UNKNOWN))].max(1, initial=0)
         is_sound = self._labels[each.argmax(1)] != SILENCE
         taper = np.bartlett(length).astype(np.float32)
-        background = speech.background(channel, self._timing.rate)
+        background = speech.background(channel, self._rate)
         ranks = [
             (sure * (sure >= _SURE), heard, float((taper * window).var()) / background)
             for sure, heard, window in zip(sureness.tolist(), is_sound.tolist(), windows, strict=True)

@@ -1,0 +1,1 @@
+"""Teaching a detector typed phrases, from synthesised voices and from the user's recordings."""
