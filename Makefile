@@ -20,7 +20,7 @@ test: $(DEVELOPMENT)
 test-slow: $(DEVELOPMENT)
 	$(VENV)/bin/python $(PYTEST) -m slow
 
-# These alone use the network, to download Whisper.
+# These alone use the network, to download Whisper and the voices.
 test-hub: $(DEVELOPMENT)
 	$(VENV)/bin/python -m pytest -m hub
 

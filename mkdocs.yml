@@ -51,10 +51,11 @@ nav:
   - Speech:
       - transcription.md
       - fine-tuning.md
-      - keywords.md
-      - own-words.md
+      - teaching.md
       - detection.md
       - pretrained.md
+      - keywords.md
+      - own-words.md
       - speech-commands.md
       - waveforms.md
   - Text:

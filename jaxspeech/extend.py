@@ -10,7 +10,7 @@ from jaxspeech.config.traits import Traits
 from jaxspeech.data.arrays import ArrayProblem
 from jaxspeech.data.base import Example, Problem, batch_source
 from jaxspeech.data.batches import BatchHParams
-from jaxspeech.models.protocols import Classifier, EncoderDecoder, LanguageModel
+from jaxspeech.models.protocols import Classifier, EncoderDecoder, LanguageModel, Spotted, StreamingClassifier
 from jaxspeech.parallel.rows import LazyBatch
 from jaxspeech.recipes import catalogue
 from jaxspeech.recipes.catalogue import PROBLEMS, RANGES, SETS, ProblemEntry, SetEntry, summary
@@ -30,6 +30,8 @@ __all__ = [
     "Predictor",
     "Problem",
     "RangedHParams",
+    "Spotted",
+    "StreamingClassifier",
     "Task",
     "Traits",
     "batch_source",

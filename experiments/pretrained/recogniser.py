@@ -127,7 +127,11 @@ class Streams(extend.Problem):
     def _row(
         self, rng: np.random.Generator, guesses: bool, read: Pool, said: Pool, made: Pool
     ) -> dict[str, Any]:
-        audio, labels, has_sentences = np.zeros(_SAMPLES, np.float32), [], rng.random() < 0.8 and not guesses
+        audio, labels, has_sentences = (
+            np.zeros(_SAMPLES, np.float32),
+            list[int](),
+            rng.random() < 0.8 and not guesses,
+        )
         guess = np.zeros(_SAMPLES // OUTPUT_SAMPLES, np.int32)
         place = 0 if has_sentences else int(rng.integers(SAMPLE_RATE))
         while found := (has_sentences and read.draw(rng, _SAMPLES - place)) or (
@@ -143,10 +147,10 @@ class Streams(extend.Problem):
             )
         return {
             "audio": audio,
-            "phones": clips.window(np.int32(labels), 0, _MOST_PHONES),
+            "phones": clips.window(np.array(labels, np.int32), 0, _MOST_PHONES),
             "guess": guess,
             "noise": np.concatenate([self._noise(rng, _SAMPLES // 4) for _ in range(4)]),
-            "talker": np.resize(read.audio[rng.integers(len(read.audio))], _SAMPLES) / np.float32(32768),
+            "talker": np.resize(read.audio[int(rng.integers(len(read.audio)))], _SAMPLES) / np.float32(32768),
             "room": self._rooms[rng.integers(len(self._rooms))] * np.float32(rng.random() < 0.5),
             "weight": np.float32(1),
         }
@@ -230,7 +234,7 @@ def _first_weights() -> dict[str, np.ndarray]:
     x, norm = np.concatenate(normed(found, speech.reshape(10, -1) / 32768)), "params.encoder.final_norm"
     found[f"{norm}.scale"] = found[f"{norm}.scale"] / x.std(0)
     found[f"{norm}.bias"] = (found[f"{norm}.bias"] - x.mean(0)) / x.std(0)
-    return found | {"params.phones.bias": np.float32([3 * (not phone) for phone in phones.PHONES])}
+    return found | {"params.phones.bias": np.array([3 * (not phone) for phone in phones.PHONES], np.float32)}
 
 
 @extend.register_task("careful_phones", model=Adapted, problem=Streams, hparams=_CAREFUL)

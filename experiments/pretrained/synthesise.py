@@ -1,4 +1,4 @@
-"""Synthesises words and short phrases with eSpeak NG, Flite and Piper, and lists them in `words.csv`.
+"""Synthesises single words, and sentences without the keywords, with eSpeak NG, Flite and Piper.
 
 It needs the programs `espeak-ng` and `flite`, and the extra `teach`.
 
@@ -16,9 +16,10 @@ from typing import NamedTuple
 
 import numpy as np
 from absl.flags import FlagValues
+from etils import epath
 
 from jaxspeech import storage
-from jaxspeech.audio import files
+from jaxspeech.audio import clips, files
 from jaxspeech.audio.sound import Sound
 from jaxspeech.cli.program import Program
 from jaxspeech.data.order import generator
@@ -27,8 +28,8 @@ from jaxspeech.teaching import voices
 from jaxspeech.text.reading import read_lines
 
 RATE = 16_000
-KEPT_OUT = set("happy computer smart mirror athena amelia chatterbox floyd scout ziggy".split())
-"""They are never synthesised, so that teaching can be measured on them."""
+KEPT_OUT = "happy"
+"""Pretraining never hears it, so that teaching a new word can be measured on it."""
 
 HOMOPHONES = {"know", "noh", "write", "rite", "wright", "goh"}
 _ACCENTS = "en-us en-gb en-gb-scotland en-gb-x-rp en-gb-x-gbclan en-029 en-us-nyc".split()
@@ -40,10 +41,11 @@ program.string("output", None, "The folder to write.", required=True)
 
 
 class Engine(NamedTuple):
-    """`say` speaks in a random voice. `takes` is of each keyword."""
+    """`say` speaks in a random voice. `takes` is of each keyword, and `minutes` of sentences."""
 
     say: Callable[[str, np.random.Generator], np.ndarray]
     takes: int
+    minutes: int
 
 
 def _espeak(text: str, rng: np.random.Generator) -> np.ndarray:
@@ -71,7 +73,11 @@ def _piper(text: str, rng: np.random.Generator) -> np.ndarray:
     return voices.say(voices.pronounce(text), (voices.LJSPEECH, voices.JOHN)[rng.integers(2)], rng)
 
 
-ENGINES = {"flite": Engine(_flite, 24), "espeak": Engine(_espeak, 12), "piper": Engine(_piper, 36)}
+ENGINES = {
+    "flite": Engine(_flite, 40, 40),
+    "espeak": Engine(_espeak, 30, 20),
+    "piper": Engine(_piper, 20, 30),
+}
 
 
 def phrases(path: str) -> list[str]:
@@ -82,20 +88,18 @@ def phrases(path: str) -> list[str]:
         for words in parts
         if 0 < len(words) <= 12
         and all(word.isascii() and word.isalpha() for word in words)
-        and not {*EIGHT_WORDS, *KEPT_OUT} & set(words)
+        and not {*EIGHT_WORDS, KEPT_OUT} & set(words)
     ]
 
 
-def _texts(text: list[str], takes: int, rng: np.random.Generator) -> Iterator[tuple[str, str]]:
-    """Folders and texts: the keywords, the other words of Speech Commands, common words, and phrases."""
-    counts = collections.Counter(word for phrase in text for word in phrase.split() if len(word) > 1)
-    common = [word for word, _ in counts.most_common(8000) if word not in HOMOPHONES]
-    short = [word for word in common if len(word) <= 5]
+def _single_words(text: list[str], takes: int, rng: np.random.Generator) -> Iterator[tuple[str, str]]:
+    """Folders and words: the keywords, the other words of Speech Commands, and common short ones."""
+    counts = collections.Counter(word for phrase in text for word in phrase.split() if 2 <= len(word) <= 7)
+    common = [word for word, _ in counts.most_common(3000) if word not in HOMOPHONES]
     yield from ((word, word) for word in EIGHT_WORDS * takes)
-    others = [word for word in ALL_WORDS if word not in (*EIGHT_WORDS, *KEPT_OUT)]
-    yield from (("commands", word) for word in others * (takes // 2))
-    yield from (("common", str(word)) for word in rng.choice(short, 30 * takes))
-    yield from (("phrases", " ".join(rng.choice(common, rng.integers(1, 4)))) for _ in range(30 * takes))
+    others = [word for word in ALL_WORDS if word not in (*EIGHT_WORDS, KEPT_OUT)]
+    yield from (("commands", word) for word in others * (takes // 3))
+    yield from (("common", str(word)) for word in rng.choice(common, 30 * takes, replace=False))
 
 
 def as_recorded(samples: np.ndarray, rng: np.random.Generator) -> Sound:
@@ -104,16 +108,25 @@ def as_recorded(samples: np.ndarray, rng: np.random.Generator) -> Sound:
     return Sound((scaled + rng.normal(0, 10 ** rng.uniform(0, 1.5), len(samples))).astype(np.int16), RATE)
 
 
+def _save(sound: Sound, path: epath.Path) -> None:
+    storage.make_folder(path.parent)
+    sound.save(path)
+
+
 def action(flags: FlagValues, paths: list[str]) -> None:
-    text, output, rows = phrases(flags.text), storage.absolute(flags.output), ["path,text"]
+    text, output = phrases(flags.text), storage.absolute(flags.output)
     for name, engine in ENGINES.items():
         rng = generator(0, name)
-        for take, (folder, words) in enumerate(list(_texts(text, engine.takes, rng))):
-            spoken = engine.say(words + str(rng.choice([".", "!", "?"])), rng)
-            storage.make_folder(output / folder)
-            as_recorded(spoken, rng).save(output / (path := f"{folder}/{name}_nohash_{take}.wav"))
-            rows.append(f"{path},{words}")
-    storage.write_atomically(output / "words.csv", "\n".join(rows))
+        for take, (folder, word) in enumerate(list(_single_words(text, engine.takes, rng))):
+            spoken = np.pad(engine.say(word + str(rng.choice([".", "!", "?"])), rng), RATE)
+            clip = as_recorded(clips.fit(spoken, RATE), rng)
+            _save(clip, output / "words" / folder / f"{name}_nohash_{take}.wav")
+        for minute in range(engine.minutes):
+            speech = np.zeros(0, np.int16)
+            while len(speech) < 60 * RATE:
+                phrase = text[rng.integers(len(text))] + str(rng.choice([".", ","]))
+                speech = np.append(speech, as_recorded(engine.say(phrase, rng), rng).samples)
+            _save(Sound(speech, RATE), output / "sentences" / "train" / f"{name}_{minute}.wav")
 
 
 if __name__ == "__main__":

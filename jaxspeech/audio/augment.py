@@ -139,7 +139,7 @@ def _synthesised_room(decay: Array, wet: Array, rate: int, key: Array) -> Wavefo
 def _microphone(rows: int, hertz: np.ndarray, hparams: AugmentHParams, key: Array) -> Float[Array, "B F"]:
     """A gain for each frequency: a smooth random curve, and perhaps a cut below 100 to 400 Hz."""
     is_cut, cut, *knots = _draws(key, rows, 2 + len(_COLOUR_HERTZ))
-    hats = np.float32([np.interp(hertz[0], _COLOUR_HERTZ, one) for one in np.eye(len(knots))])
+    hats = np.array([np.interp(hertz[0], _COLOUR_HERTZ, one) for one in np.eye(len(knots))], np.float32)
     decibels = hparams.colour_db * (2 * jnp.concatenate(knots, axis=1) - 1) @ hats
     corner = jnp.where(is_cut < hparams.highpass_prob, 100 + 300 * cut, 0)
     return 10 ** (decibels / 20) / (1 + (corner / (hertz + 1)) ** 4)

@@ -34,6 +34,8 @@ program.string("hparams", "", "Changes to hop_ms, smoothing or refractory_ms.")
 
 
 def action(flags: Flags, paths: list[str]) -> int:
+    import numpy as np
+
     from jaxspeech.audio import conversion, files, folders, microphone
 
     if bool(paths) == flags.microphone:
@@ -46,7 +48,7 @@ def action(flags: Flags, paths: list[str]) -> int:
     detector = shared_flags.load_run(flags).detector(threshold, words=flags.words, hparams=flags.hparams)
     rate, failures = detector.sample_rate, list[UserError]()
     if flags.microphone:
-        list(detector.listen([[0.0]]))  # It compiles now, so that no sound has to wait.
+        list(detector.listen([np.zeros(1)]))  # It compiles now, so that no sound has to wait.
         with contextlib.suppress(KeyboardInterrupt):
             _print_events(detector, "microphone", microphone.stream(rate))
 

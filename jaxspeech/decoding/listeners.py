@@ -81,7 +81,7 @@ class Listener(abc.ABC):
         """A sample that is not finite counts as 0."""
         state, scored = self.hear(model, state, jnp.where(abs(chunk) < np.inf, chunk, 0))
         recent = jnp.concatenate([state.recent[:, 1:], jax.nn.softmax(scored.logits)], axis=1)
-        thresholds = np.float32([self.thresholds])
+        thresholds = np.array([self.thresholds], np.float32)
         scores = jnp.where(np.isfinite(thresholds), recent.mean(1), -1)
         is_high = scores >= thresholds
         label = best_label(jnp.where(is_high, scores, scores - 2))
@@ -147,6 +147,8 @@ class StreamListener(Listener):
             state.frames, np.cumsum([math.prod(part.shape) for part in self._parts[:-1]], dtype=int), axis=1
         )
         parts = [x.reshape(rows, *part.shape[1:]) for x, part in zip(flat, self._parts, strict=True)]
-        scored, memory = model(self._compute(samples), self._tree.unflatten(parts), length // self.timing.hop)
+        scored, memory = model(
+            self._compute(samples), jax.tree.unflatten(self._tree, parts), length // self.timing.hop
+        )
         frames = jnp.concatenate([x.reshape(rows, -1) for x in jax.tree.leaves(memory)], axis=1)
         return state._replace(samples=samples[:, length:], frames=frames), scored

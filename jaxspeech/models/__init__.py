@@ -5,6 +5,7 @@ In shapes, B counts the examples in a batch, T and S are lengths, and D is a wid
 """
 
 from jaxspeech.models.bc_resnet import BcResNet, BcResNetHParams
+from jaxspeech.models.causal_conv import CausalConv, CausalConvHParams
 from jaxspeech.models.keyword_cnn import KeywordCNN, KeywordCNNHParams
 from jaxspeech.models.seq2seq import Seq2Seq, Seq2SeqHParams
 from jaxspeech.models.transformer import Transformer, TransformerHParams
@@ -14,6 +15,8 @@ from jaxspeech.models.whisper import Whisper, WhisperHParams
 __all__ = [
     "BcResNet",
     "BcResNetHParams",
+    "CausalConv",
+    "CausalConvHParams",
     "KeywordCNN",
     "KeywordCNNHParams",
     "Seq2Seq",

@@ -98,7 +98,7 @@ class CausalConv(nn.Module):
     @nn.nowrap
     def initial_memory(self, features: Float[Array, "B T F C"]) -> list[Array]:
         (rows, _, bands, channels), own = features.shape, self.hparams
-        shapes = [(2, bands, channels), (1, -(-bands // 2), own.front_channels)]
+        shapes: list[tuple[int, ...]] = [(2, bands, channels), (1, -(-bands // 2), own.front_channels)]
         shapes += [((_TAPS - 1) * dilation, own.width) for dilation in own.dilations]
         return [jnp.zeros((rows, *shape), self.dtype) for shape in shapes]
 

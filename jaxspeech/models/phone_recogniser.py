@@ -13,7 +13,6 @@ from jaxspeech.audio.whisper_window import POSITION_SAMPLES, SAMPLE_RATE, whispe
 from jaxspeech.config.hparams import Group, hparam
 from jaxspeech.models.causal_conv import CausalConv, CausalConvHParams
 from jaxspeech.models.whisper import AudioEncoder, encoder_design, gelu
-from jaxspeech.ops.shapes import Array, Float
 from jaxspeech.text.phones import PHONES
 
 OUTPUT_SAMPLES = 2 * POSITION_SAMPLES
@@ -36,10 +35,13 @@ class RecogniserHParams(Group):
 
 
 class Phones(NamedTuple):
-    """For every 40 ms, the logits of CTC's blank and of each phone, and the features that they come from."""
+    """For every 40 ms, the logits of CTC's blank and of each phone, and the features that they come from.
 
-    logits: Float[Array, "B T P"]
-    features: Float[Array, "B T W"]
+    They are JAX's arrays of the shape (batch, time, size), or NumPy's for one recording.
+    """
+
+    logits: Any
+    features: Any
 
 
 class QuickRecogniser(nn.Module):

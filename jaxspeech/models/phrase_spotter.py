@@ -27,14 +27,15 @@ HOP = 4 * OUTPUT_SAMPLES
 FRAME_SECONDS = OUTPUT_SAMPLES / SAMPLE_RATE
 SOFTNESS = 2.0
 """The score that makes one logit."""
-EDGE, _RECENT = 1, 16
-"""The careful stage leaves out a window's last frame, and counts a phrase that ends in so many before it."""
+EDGE, _RECENT = 7, 8
+"""The careful stage counts a phrase whose last phone is in one of the second's frames, before the first's at
+the window's end. It has then heard what follows, and cannot take half of a word for the whole."""
 _DUTY, _CREDIT = 1.0, 8
 """In the long run the careful stage hears this many seconds for each of the stream's. It may run ahead by
 so many windows. Each window beyond those raises the score that wakes it by 1, until it has caught up."""
 _ASLEEP = -30.0
-_LEAD, _LAG = 0.04, 0.12
-"""The usual seconds from a phrase's start to its first phone's frame, and from its last one's to its end."""
+_LAG = 0.12
+"""The usual seconds from the frame of a phrase's last phone to its end."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,11 +49,11 @@ class PhraseHParams(RecogniserHParams):
 
 
 class Memory(NamedTuple):
-    """The quick stage's memories, its last hop's best score, the windows owed, and the recent samples."""
+    """The quick stage's memories, its last two best scores, the windows owed, and the recent samples."""
 
     sounds: Any
     paths: Float[Array, "B 2 K S"]
-    interest: Float[Array, "B 1"]
+    interest: Float[Array, "B 2"]
     debt: Float[Array, "B"]
     samples: Float[Array, "B L"]
 
@@ -70,11 +71,12 @@ class Verifier(nn.Module):
         matcher = Matcher(self.phrases, self.hparams.states, name="matcher")
         found = matcher(Phones(*(x[:, :-EDGE] for x in heard)), matcher.initial_memory(window.shape[0]))
         scores, lengths = (x[:, -_RECENT:] for x in found[:2])
-        chains, index = matcher.get_variable("constants", "chains"), jnp.arange(matcher.states)[None]
+        chains: Array = matcher.get_variable("constants", "chains")
+        index = jnp.arange(matcher.states)[None]
         pause_before = jnp.where(chains > BLANK, index, index.size).min(1) - (1 * (chains == UNUSED)).sum(1)
         pause_after = index.size - 1 - jnp.where(chains > BLANK, index, 0).max(1)
         later = EDGE + jnp.arange(_RECENT)[None, ::-1, None]
-        start = (later + lengths - pause_before[None, None]) * FRAME_SECONDS + _LEAD
+        start = (later + lengths - pause_before[None, None]) * FRAME_SECONDS
         end = jnp.broadcast_to((later + pause_after[None, None]) * FRAME_SECONDS - _LAG, start.shape)
         is_best = scores == scores.max(1, keepdims=True)
         return scores.max(1), jnp.where(is_best[..., None], jnp.stack([start, end], axis=-1), -1).max(1)
@@ -117,23 +119,23 @@ class PhraseSpotter(nn.Module):
         sounds = QuickRecogniser(own, parent=None).initial_memory(rows)
         paths = Matcher(self.labels - 2, own.states, parent=None).initial_memory(rows)
         return Memory(
-            sounds, paths, jnp.zeros((rows, 1)), jnp.zeros(rows), jnp.zeros((rows, own.window_samples - HOP))
+            sounds, paths, jnp.zeros((rows, 2)), jnp.zeros(rows), jnp.zeros((rows, own.window_samples - HOP))
         )
 
     def stream(self, features: Float[Array, "B L 1 1"], memory: Memory) -> tuple[Spotted, Memory]:
         waveform, (rows, length) = features[:, :, 0, 0], features.shape[:2]
         heard, sounds = self.recogniser(waveform, memory.sounds)
         scores, _, paths = self.matcher(heard, memory.paths)
-        # A phrase may end a little after its best score, so that wakes the next hop too.
+        # A score wakes the two hops after its own, by when the phrase has ended.
         interest = jnp.concatenate([memory.interest, scores.reshape(rows, length // HOP, -1).max(2)], axis=1)
-        debt, wakes = self._ration(memory.debt, jnp.maximum(interest[:, :-1], interest[:, 1:]))
+        debt, wakes = self._ration(memory.debt, jnp.maximum(interest[:, :-2], interest[:, 1:-1]))
         samples = jnp.concatenate([memory.samples, waveform], axis=1)
         verified, ago = self._verify(frames(samples, self.hparams.window_samples, HOP), wakes)
         said = (heard.logits[..., 1:].max(-1) - heard.logits[..., BLANK]).reshape(rows, length // HOP, -1)
         said = said.max(2, keepdims=True)
         logits = jnp.concatenate([verified / SOFTNESS, -said, said], axis=-1)
         spotted = Spotted(logits, jnp.pad(ago, ((0, 0), (0, 0), (0, 2), (0, 0))))
-        return spotted, Memory(sounds, paths, interest[:, -1:], debt, samples[:, length:])
+        return spotted, Memory(sounds, paths, interest[:, -2:], debt, samples[:, length:])
 
     def _ration(
         self, debt: Float[Array, "B"], interest: Float[Array, "B N"]

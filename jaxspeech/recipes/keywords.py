@@ -152,7 +152,7 @@ _add_set("bc_resnet_own_words", "Teaches the pretrained model new words, from a 
 _TAUGHT = {
     "features": "raw",
     "clip_samples": 64_000,
-    "tail_ms": 480,
+    "tail_ms": 600,
     "hop_ms": 160,
     "smoothing": 1,
     "batch_size": 8,

@@ -16,7 +16,7 @@ from jaxspeech.tasks.base import Outcome, Task, Variables
 from jaxspeech.teaching import matching
 from jaxspeech.training.step import TrainStep
 
-_STEPS, _BATCH, _RATE = 200, 48, 0.02
+_STEPS, _BATCH, _RATE = 400, 48, 0.02
 _SOFTNESS = 6.0
 """Scores are divided by this, so that even the easy examples count, and the margin grows wide."""
 _SCALES = {"kernel": 0.1, "slope": 1.0, "bias": 5.0, "bar": 5.0}
@@ -80,6 +80,6 @@ def fit(untaught: Any, kinds: Sequence[Kind], rng: np.random.Generator) -> Any:
         chosen = rng.choice(len(every), _BATCH, p=chances)
         logits, features = matching.stacked([every[i] for i in chosen], frames)
         state, _ = compiled(
-            state, {"logits": logits, "features": features, "label": np.float32(labels)[chosen]}, 0
+            state, {"logits": logits, "features": features, "label": np.array(labels, np.float32)[chosen]}, 0
         )
     return jax.device_get(state.variables)

@@ -26,7 +26,8 @@ def read(data_dir: epath.Path, labels: Sequence[str], kept: Sequence[str]) -> Re
     if not data_dir.is_dir():
         raise MissingDataError(f"the data folder {data_dir} does not exist, or is not a folder")
     found = Recordings({label: {} for label in labels}, {}, {})
-    places = {plain_name(label): {} for label in kept} | {plain_name(x): found.takes[x] for x in labels}
+    places: dict[str, dict[str, epath.Path]] = {plain_name(label): {} for label in kept}
+    places |= {plain_name(label): found.takes[label] for label in labels}
     places |= {NEGATIVES: found.negatives, NOISE: found.noise}
     strangers, names = set(), folders.find(data_dir)
     for name in names:

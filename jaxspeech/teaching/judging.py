@@ -19,9 +19,10 @@ _RANK, _TAIL, _REAL_SPEECH = 5, 1.0, 2.0
 Beyond that, scores get rarer by a factor of e for each `_TAIL`, and real speech scores a little more."""
 _PER_HOUR = 0.1
 """The bar is never so low that more false alarms than these are expected."""
-_USUAL, _HIGHEST = 0.57, 0.75
-"""Otherwise it lies this share of the way from a near miss's median score up to the phrase's. The user's
-negatives can raise it to the second share. Beyond that they probably hold the phrase."""
+_TO_SYNTHESISED, _TO_TAKES, _HIGHEST = 0.52, 0.6, 0.75
+"""Otherwise it lies a share of the way from a near miss's median score up to the phrase's: less far towards
+synthesised voices, which score better than people. The user's negatives can raise it to the last share.
+Beyond that they probably hold the phrase."""
 _AWAKE = 0.03
 """The share of the frames in speech that may wake the careful stage."""
 _LEAST_RECALL, _GOOD_RECALL = 0.5, 0.8
@@ -60,7 +61,8 @@ class Trial:
             np.median(scores(x)) for x in (held.near_misses.careful, held.takes.careful or held.said.careful)
         ]
         alarm = max((score + _TAIL for score, _ in in_own + in_learnt), default=-math.inf)
-        bar = np.clip(alarm, *np.interp([_USUAL, _HIGHEST], [0, 1], medians))
+        usual = _TO_TAKES if held.take_count else _TO_SYNTHESISED
+        bar = np.clip(alarm, *np.interp([usual, _HIGHEST], [0, 1], medians))
         bar = max(bar, once_an_hour - _TAIL * math.log(_PER_HOUR))
 
         frames = np.concatenate([matching.trace(chains.quick, part.quick)[0] for part in speech])
@@ -85,7 +87,7 @@ class Trial:
         if (recall := 1 - len(missed) / (len(said) + len(real))) < _GOOD_RECALL:
             cause = "it is too like ordinary speech; choose a longer or rarer phrase, or give more takes"
             if np.mean(missed >= 0) > 0.5:
-                rival = labels[np.bincount(missed[missed >= 0]).argmax()]
+                rival = labels[int(np.bincount(missed[missed >= 0]).argmax())]
                 cause = f"it is taken for {rival!r}; change one of them"
             if recall < _LEAST_RECALL:
                 raise UserError(f"{label!r} would seldom be heard ({recall:.0%} of the time): {cause}")

@@ -23,7 +23,7 @@ class Chains(NamedTuple):
 def untaught(chains: Sequence[Sequence[int]], width: int) -> dict[str, Any]:
     """A `Matcher`'s variables for these chains, with which it goes by the recogniser alone."""
     shape = len(chains), round_up(max(map(len, chains)), _STATES)  # Few shapes are compiled.
-    padded = np.int32([[UNUSED] * (shape[1] - len(chain)) + list(chain) for chain in chains])
+    padded = np.array([[UNUSED] * (shape[1] - len(chain)) + list(chain) for chain in chains], np.int32)
     params = {"kernel": np.zeros((width, *shape), np.float32)}
     params |= {name: np.zeros(shape, np.float32) for name in ("slope", "bias")}
     return {"params": params | {"bar": np.zeros(len(chains), np.float32)}, "constants": {"chains": padded}}

@@ -91,7 +91,7 @@ def suspects(parts: Sequence[Part], quick: Any, window: int) -> list[Suspect]:
         peaks += [(scores[frame], part, frame) for frame in frames]
 
     def suspect(part: Part, frame: int) -> Suspect:
-        stop = min(frame + 2 + frame % 6, len(part.quick.logits))  # Hops fall anywhere.
+        stop = min(frame + 6 + frame % 6, len(part.quick.logits))  # Hops fall anywhere.
         first = max(stop - window // OUTPUT_SAMPLES, 0)
         samples = part.samples[first * OUTPUT_SAMPLES : stop * OUTPUT_SAMPLES]
         seconds = max(part.start + frame * OUTPUT_SAMPLES / SAMPLE_RATE, 0)

@@ -58,7 +58,7 @@ class Recognisers:
 
     def careful(self, windows: Sequence[np.ndarray]) -> list[Phones]:
         """They have one length, and each is heard on its own."""
-        model, found = CarefulRecogniser(self.hparams), []
+        model, found = CarefulRecogniser(self.hparams), list[Phones]()
         for first in range(0, len(windows), _ROWS):
             heard = _apply(
                 model, self.variables["careful"], pad_rows(np.stack(windows[first : first + _ROWS]), _ROWS)

@@ -10,7 +10,7 @@ from jaxspeech.audio import augment, clips, synthesis
 from jaxspeech.audio.augment import AugmentHParams
 from jaxspeech.audio.whisper_window import SAMPLE_RATE
 from jaxspeech.models.phone_recogniser import LONGEST_WINDOW, Phones
-from jaxspeech.models.phrase_spotter import EDGE, HOP
+from jaxspeech.models.phrase_spotter import EDGE
 from jaxspeech.teaching.recogniser import Recognisers
 
 _ROOMS = AugmentHParams(
@@ -25,10 +25,8 @@ _ROOMS = AugmentHParams(
     gain_db=12,
 )
 _ROWS, _LEVEL, _SYNTHESISED = 8, 0.05, 48
-_TAIL = 2 * HOP
-"""The quick stage hears so much more, since it is late."""
-WHOLE, CUT_SHORT = (0.0, 0.3), (-0.15, 0.3)
-"""The seconds from a clip's end to the window's end. A near miss must not fire even before it has ended."""
+WHOLE, CUT_SHORT = (0.24, 0.48), (0.1, 0.48)
+"""The seconds from a clip's end to the window's end. A near miss must not fire early either."""
 
 
 class Heard(NamedTuple):
@@ -49,20 +47,20 @@ class Stage:
         speech: Sequence[np.ndarray],
         rng: np.random.Generator,
     ) -> None:
-        made = [synthesis.noise(rng, LONGEST_WINDOW + _TAIL, SAMPLE_RATE) for _ in range(_SYNTHESISED)]
+        made = [synthesis.noise(rng, LONGEST_WINDOW, SAMPLE_RATE) for _ in range(_SYNTHESISED)]
         self._recognisers, self.window, self._speech, self._rng = recognisers, window, speech, rng
         self._noises = [made, sounds or made]
 
     def hear(self, spoken: Sequence[np.ndarray], after: tuple[float, float]) -> Heard:
         played = [x for n in range(0, len(spoken), _ROWS) for x in self._play(spoken[n : n + _ROWS], after)]
-        return Heard(self._recognisers.quick(played), self.verify([x[: self.window] for x in played]))
+        return Heard(self._recognisers.quick(played), self.verify(played))
 
     def verify(self, windows: Sequence[np.ndarray]) -> list[Phones]:
         """What the careful stage makes of each window."""
         return [Phones(*(x[:-EDGE] for x in own)) for own in self._recognisers.careful(windows)]
 
     def _play(self, spoken: Sequence[np.ndarray], after: tuple[float, float]) -> np.ndarray:
-        (audio, noise, talker), rng = np.zeros((3, _ROWS, self.window + _TAIL), np.float32), self._rng
+        (audio, noise, talker), rng = np.zeros((3, _ROWS, self.window), np.float32), self._rng
         for row, clip in enumerate(spoken):
             first = self.window - int(rng.uniform(*after) * SAMPLE_RATE) - clips.extent(clip, 0.002)[1]
             level = (clip - clip.mean()) * (_LEVEL / max(clip.std(), 1))
@@ -72,7 +70,7 @@ class Stage:
         return np.asarray(_in_rooms(audio, noise, talker, rng.integers(2**31)))[: len(spoken)]
 
     def _excerpt(self, recordings: Sequence[np.ndarray], length: int) -> np.ndarray:
-        chosen = recordings[self._rng.integers(len(recordings))]
+        chosen = recordings[int(self._rng.integers(len(recordings)))]
         return (
             np.resize(chosen[self._rng.integers(max(len(chosen) - length, 0) + 1) :][:length], length) / 32768
         )

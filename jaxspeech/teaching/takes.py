@@ -146,8 +146,8 @@ def _takes_in(own: Sequence[_Channel], phones: Sequence[int]) -> list[Take]:
                 f"a take in {own[0].file} is too long: a phrase may last {phrases.LONGEST_SECONDS} seconds"
             )
         if stop > start:
-            seconds = ((x - limits[0]) / SAMPLE_RATE for x in (start, stop))
-            takes.append(Take(own[0].file, *seconds, own[channel].samples[start:stop]))
+            began, ended = ((x - limits[0]) / SAMPLE_RATE for x in (start, stop))
+            takes.append(Take(own[0].file, began, ended, own[channel].samples[start:stop]))
     return sorted(takes, key=lambda take: take.start)
 
 

@@ -130,8 +130,9 @@ class _Teaching:
         log.info("wrote the detector to %s", output.path)
 
     def _learn(self) -> tuple[int, list[Taught]]:
-        rng, every = generator(self._seed, "teach"), [x.phrase for x in (*self._kept, *self._found)]
-        effort = min(max(4 / len(self._found), 0.5), 1)
+        rng = generator(self._seed, "teach")
+        every = [x.phrase for x in self._kept] + [x.phrase for x in self._found]
+        effort = max(len(self._found) ** -0.7, 0.3)  # Several phrases still take only minutes.
         log.info(
             "synthesising %s, and what sounds alike", abridged(repr(x.phrase.label) for x in self._found)
         )

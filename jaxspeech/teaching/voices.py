@@ -30,7 +30,8 @@ JOHN = Voice("en/en_US/john/medium/en_US-john-medium.onnx", (0.88, 1.25))
 CORI = Voice("en/en_GB/cori/high/en_GB-cori-high.onnx", (0.78, 1.12))
 
 
-USUAL = (LJSPEECH, JOHN)
+USUAL = (*[LJSPEECH, JOHN] * 7, CORI)
+"""What clips are drawn from. The last voice is seven times as slow."""
 
 
 def pronounce(text: str, accent: str = ACCENTS[0]) -> str:

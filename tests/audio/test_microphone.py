@@ -27,7 +27,8 @@ def sounddevice(monkeypatch):
 
 def test_a_microphone_at_its_own_rate_is_heard_until_ctrl_c(sounddevice, cli):
     left = list(
-        clips.at_speed(np.pad(STREAM, (0, 16_000)), 1 / 3, 16_000).reshape(-1, 2400, 1) / np.float32(32768)
+        clips.at_speed(np.pad(STREAM, (0, 16_000)), 1 / 3, 16_000)[:336_000].reshape(-1, 2400, 1)
+        / np.float32(32768)
     )
 
     def read(count):

@@ -90,7 +90,7 @@ def test_events_tell_where_the_word_lies():
 
 def test_a_word_that_is_left_out_or_has_a_high_threshold_neither_fires_nor_blocks_the_next():
     def labels(detector):
-        return [event.label for event in detector.listen([stream(4, low=1.2, high=2.3) // 2])]
+        return [event.label for event in detector.listen([stream(4, low=1.2, high=1.7) // 2])]
 
     assert labels(detector()) == ["low"]
     assert labels(detector(words=("high",))) == labels(detector(low=1)) == ["high"]

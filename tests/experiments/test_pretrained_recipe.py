@@ -4,9 +4,10 @@ import shutil
 
 import numpy as np
 import pytest
+from etils import epath
 
 import jaxspeech
-from experiments.pretrained import gather, pack, synthesise
+from experiments.pretrained import gather, pack, sources, synthesise, vocabulary
 from jaxspeech.audio import files, synthesis
 from jaxspeech.recipes.keywords import EIGHT_WORDS
 from tests import tiny
@@ -85,3 +86,18 @@ def test_a_run_without_a_threshold_is_not_packed(trained, cli, tmp_path):
     done = cli(pack, f"--run={trained('seq2seq').path}", f"--output={tmp_path}/packed")
     assert "has no threshold" in done.err
     assert not (tmp_path / "packed").exists()
+
+
+def test_the_recognisers_vocabulary_lists_what_was_said_and_no_kept_out_word(cli, tmp_path, monkeypatch):
+    said = []
+
+    def say(text, rng):
+        said.append(text[:-1])
+        return synthesis.say("dip", 0, 0)
+
+    (tmp_path / "text").write_text("\n".join([*WORDS, "smart computer"]))
+    monkeypatch.setattr(vocabulary, "ENGINES", {"tone": synthesise.Engine(say, 1, 1)})
+    monkeypatch.setattr(vocabulary, "_TAKES", {"tone": 2})
+    assert cli(vocabulary, f"--text={tmp_path}/text", f"--output={tmp_path}/synthesised").status == 0
+    assert [utterance.text for utterance in sources.synthesised(epath.Path(tmp_path))] == said
+    assert not vocabulary.KEPT_OUT & set(" ".join(said).split())

@@ -15,17 +15,19 @@ from jaxspeech.cli import generate, sweep
 from tests import tiny
 from tests.manual import pages, workspace
 from tests.processes import ROOT
+from tests.teaching import chords
 
 NOT_RUN = [
     r"^(make|pip|uv|git|cd|export|source|python3 -m venv|\.venv/\S+) ",  # Setting up.
     r"^jaxspeech demo",  # `cli/test_demo.py` runs it.
+    r"--microphone",  # `audio/test_microphone.py` runs it.
     r"gs://|--master=|^jaxspeech plan ",  # A cloud, other hosts or libtpu.
     r"^jaxspeech download |tfds:|speech_commands_test",  # Downloads.
     r"experiments.pretrained.|experiments\.benchmarks\.(?!bigram)",  # Their size is their point.
 ]
 ELSEWHERE = ("extending.md", "flags.md")
 """`test_t2t_flags.py` runs the first. The second's examples do not follow from each other."""
-SLOW = ("keywords.md", "detection.md", "own-words.md", "pretrained.md", "released.md")
+SLOW = ("keywords.md", "detection.md", "own-words.md", "teaching.md", "pretrained.md", "released.md")
 """Costly pages whose commands other default tests run too."""
 
 SMALL = {
@@ -77,6 +79,7 @@ def folder(files, tmp_path, monkeypatch, own_registries, shrink):
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda _, file, **options: tiny.whisper() / file)
     shrink(SMALL)
+    chords.stand_in(monkeypatch)
     return tmp_path
 
 
@@ -127,4 +130,5 @@ def test_the_examples_run(page, folder, trained, cli, monkeypatch):
         else:
             assert example.line.startswith("python examples/"), f"add this to NOT_RUN: {example.line}"
             monkeypatch.setattr(sys, "argv", example.arguments)
+            monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(workspace.say(0).tobytes())))
             runpy.run_path(str(ROOT / example.arguments[0]), run_name="__main__")

@@ -3,11 +3,14 @@
 import re
 import shutil
 
+import numpy as np
+
 from jaxspeech.audio import synthesis
 from jaxspeech.audio.sound import Sound
 from jaxspeech.recipes.keywords import TEN_WORDS
 from tests import tiny
 from tests.compat.test_transformer_xl import CHECKPOINT, write_corpus
+from tests.teaching import chords
 
 CAFFE2 = tiny.BUNDLED / "seq2seq" / "checkpoint"
 AUDIO = re.compile(r"[\w/]+\.(?:wav|flac|m4a|mp3)\b")
@@ -30,6 +33,10 @@ def write(folder):
     write_words(folder / "mine", ["computer"])
     write_words(folder / "read_speech", ["train", "test"], 4)
     write_words(folder / "more_clips", ["any"], 2)
+    (folder / "takes" / "hey_computer").mkdir(parents=True)
+    Sound(np.tile(np.pad(chords.say("hey computer"), 8000), 4), 16_000).save(
+        folder / "takes/hey_computer/1.wav"
+    )
     (folder / "recordings").mkdir()
     for number in range(6):
         Sound(say(number)[8000:8200], 16_000).save(folder / "recordings" / f"{number}.wav")

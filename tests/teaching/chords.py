@@ -81,6 +81,7 @@ def stand_in(monkeypatch):
         other_sound, "shipped", lambda: [sound(np.random.default_rng(0).integers(41, size=500))]
     )
     monkeypatch.setattr(lexicon, "words", lambda: ["commuter", "likes", "shop", "say"])
+    monkeypatch.setattr(lesson, "_at_another_pitch", lambda samples, rng: samples)
     monkeypatch.setattr(fitting, "_STEPS", 100)
     for name in ("_SAID", "_NEAR_MISSES", "_TAKES", "_HALVES"):
         monkeypatch.setattr(lesson, name, 24)

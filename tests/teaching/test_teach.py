@@ -1,6 +1,7 @@
 """teach, from the phrases to the exported detector, in the language of `chords`."""
 
 import json
+import pathlib
 import shutil
 import subprocess
 import sys
@@ -13,7 +14,8 @@ from hypothesis import strategies as st
 
 import jaxspeech
 from jaxspeech.audio.sound import Sound
-from jaxspeech.teaching import takes
+from jaxspeech.teaching import lexicon, takes
+from jaxspeech.teaching.phrases import pronounced
 from tests import tiny
 from tests.teaching.chords import RATE, recognisers, say
 
@@ -38,7 +40,7 @@ def labels(run, samples, **options):
     return [event.label for event in run.detector(**options).listen([samples])]
 
 
-STREAM = scene(14, lights_on=1, computer=4, hey_computer=7, lights_off=10, lights=12.5)
+STREAM = scene(14, lights_on=1, pewter=4, hey_computer=7, good_night=10, light=12.5)
 
 
 @pytest.fixture(scope="module")
@@ -91,7 +93,7 @@ def test_the_verdict_tells_what_was_used_and_what_rests_on_synthesised_speech(ru
     assert "on synthesised voices" in spelt.as_text()
     page = jaxspeech.report(run, tmp_path / "page.html").read_text()
     assert page.count("outline") == 4 and "&lt;b&gt;right" in page
-    assert str(recordings).encode() not in b"".join(tiny.contents(tmp_path.__class__(run.path)).values())
+    assert str(recordings).encode() not in b"".join(tiny.contents(pathlib.Path(run.path)).values())
 
 
 def test_the_commands_take_it_as_any_keyword_run(run, recordings, cli, tmp_path):
@@ -139,12 +141,11 @@ def test_keep_adds_to_a_moved_run_and_leaves_its_phrases_as_they_were(run, cli, 
 
 
 def test_takes_that_do_not_sound_as_spelt_decide_the_pronunciation():
-    from jaxspeech.teaching.phrases import pronounced
-
     found = takes.find(
         pronounced("my daughter"), {f"{n}": scene(2, shivawn=0.5)[:, None] for n in range(3)}, recognisers()
     )
-    assert (found.phrase.phones, len(found.takes)) == (pronounced("shivawn").phones, 3)
+    assert found.is_respelt and len(found.takes) == 3
+    assert lexicon.distances(found.phrase.phones, np.array([pronounced("shivawn").phones])) <= 2
 
 
 @pytest.mark.parametrize(

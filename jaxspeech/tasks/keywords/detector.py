@@ -174,9 +174,12 @@ class Detector:
         count = self._hops * self.hop + len(self._held)
         heard = self.feed(np.zeros((self._listener.timing.padding(count), self._held.shape[1]), np.int16))
         self.reset()
-        length, times = count / self.sample_rate, ("time", "start", "end")
+        length = count / self.sample_rate
         return [
-            dataclasses.replace(x, **{name: min(getattr(x, name), length) for name in times}) for x in heard
+            dataclasses.replace(
+                x, time=min(x.time, length), start=min(x.start, length), end=min(x.end, length)
+            )
+            for x in heard
         ]
 
     def listen(self, chunks: Iterable[np.ndarray]) -> Iterator[Detection]:

@@ -99,7 +99,7 @@ class ByFrame(ByWindow):
         best = frames.astype(jnp.float32).max(-2)
         if not {SILENCE, UNKNOWN} <= set(self._labels):
             return best
-        signs = np.float32([(label == UNKNOWN) - (label == SILENCE) for label in self._labels])
+        signs = np.array([(label == UNKNOWN) - (label == SILENCE) for label in self._labels], np.float32)
         signs = np.expand_dims(signs, list(range(best.ndim - 1)))
         said = best[..., self._labels.index(UNKNOWN), None]
         return jnp.where(signs == 0, best, jax.nn.log_sigmoid(signs * said))

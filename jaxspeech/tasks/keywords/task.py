@@ -112,7 +112,7 @@ class Classification(Task):
 
     def _with_prior(self, logits: Float[Array, "... K"]) -> Float[Array, "... K"]:
         if penalty := self.hparams[PriorHParams].unknown_penalty:
-            penalties = np.float32([penalty * (label == UNKNOWN) for label in self.labels])
+            penalties = np.array([penalty * (label == UNKNOWN) for label in self.labels], np.float32)
             return logits - np.expand_dims(penalties, list(range(logits.ndim - 1)))
         return logits
 
