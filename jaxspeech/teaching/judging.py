@@ -19,10 +19,10 @@ _RANK, _TAIL, _REAL_SPEECH = 5, 1.0, 2.0
 Beyond that, scores get rarer by a factor of e for each `_TAIL`, and real speech scores a little more."""
 _PER_HOUR = 0.1
 """The bar is never so low that more false alarms than these are expected."""
-_TO_SYNTHESISED, _TO_TAKES, _HIGHEST = 0.52, 0.6, 0.75
-"""Otherwise it lies a share of the way from a near miss's median score up to the phrase's: less far towards
-synthesised voices, which score better than people. The user's negatives can raise it to the last share.
-Beyond that they probably hold the phrase."""
+_WITHOUT_TAKES, _WITH_TAKES, _HIGHEST, _ENOUGH_TAKES = 0.52, 0.62, 0.75, 3
+"""Otherwise it lies a share of the way from a near miss's median score up to the phrase's. That is less
+without enough held-out takes, since people score worse than the voices that it learnt. The user's negatives
+and other phrases can raise it to the highest share. A negative beyond that probably holds the phrase."""
 _AWAKE = 0.03
 """The share of the frames in speech that may wake the careful stage."""
 _LEAST_RECALL, _GOOD_RECALL = 0.5, 0.8
@@ -57,12 +57,12 @@ class Trial:
         ranked = sorted(score for score, _ in verified(speech))[-_RANK]
         once_an_hour = ranked + _REAL_SPEECH + _TAIL * math.log(_RANK * 60 / self._minutes["synthesised"])
         in_own, in_learnt = verified(own), verified(learnt)
-        medians = [
-            np.median(scores(x)) for x in (held.near_misses.careful, held.takes.careful or held.said.careful)
-        ]
-        alarm = max((score + _TAIL for score, _ in in_own + in_learnt), default=-math.inf)
-        usual = _TO_TAKES if held.take_count else _TO_SYNTHESISED
-        bar = np.clip(alarm, *np.interp([usual, _HIGHEST], [0, 1], medians))
+        own_median = min(np.median(scores(x.careful)) for x in (held.said, held.takes) if x.careful)
+        shares = _WITH_TAKES if held.take_count >= _ENOUGH_TAKES else _WITHOUT_TAKES, _HIGHEST
+        unwanted = [score + _TAIL for score, _ in in_own + in_learnt]
+        unwanted += [np.quantile(scores(held.rivals.careful), 0.9)] if held.rivals.careful else []
+        limits = np.interp(shares, [0, 1], [np.median(scores(held.near_misses.careful)), own_median])
+        bar = np.clip(max(unwanted, default=-math.inf), *limits)
         bar = max(bar, once_an_hour - _TAIL * math.log(_PER_HOUR))
 
         frames = np.concatenate([matching.trace(chains.quick, part.quick)[0] for part in speech])

@@ -15,23 +15,24 @@ from jaxspeech.ops.padding import round_up
 from jaxspeech.teaching import fitting, lexicon, matching, near_misses, other_sound, phrases, takes, voices
 from jaxspeech.teaching.fitting import Kind
 from jaxspeech.teaching.matching import Chains
-from jaxspeech.teaching.other_sound import Part
+from jaxspeech.teaching.other_sound import Part, Suspect
 from jaxspeech.teaching.phrases import Phrase
 from jaxspeech.teaching.scenes import CUT_SHORT, WHOLE, Heard, Stage
 
 T = TypeVar("T")
 
-_SAID, _NEAR_MISSES, _TAKES, _HALVES, _REAL_WORDS = 160, 320, 480, 120, 96
+_SAID, _NEAR_MISSES, _TAKES, _HALVES, _REAL_WORDS, _RIVALS = 160, 320, 480, 120, 96, 24
 _ACCENTED, _HELD_OUT = 0.4, 4
 """That share of the phrase's clips has an accent, and one clip in so many is held out."""
 _SHORTEST_WINDOW, _WINDOW_STEP, _ROOM = 2 * SAMPLE_RATE, 6400, 0.7
 
 
 class Spoken(NamedTuple):
-    """Synthesised clips of a phrase, and of what must not pass for it."""
+    """Synthesised clips of a phrase, of its near misses, and of the run's other phrases that are like it."""
 
     said: list[np.ndarray]
     near_misses: list[np.ndarray]
+    rivals: list[np.ndarray]
 
 
 class Examples(NamedTuple):
@@ -39,34 +40,32 @@ class Examples(NamedTuple):
 
     said: Heard
     near_misses: Heard
+    rivals: Heard
     takes: Heard
     halves: Heard
     take_count: int
 
 
-def speak(phrase: Phrase, others: list[Phrase], effort: float, rng: np.random.Generator) -> Spoken:
-    """`others` are among the near misses. `effort` is the share of the usual number of clips."""
+def speak(phrase: Phrase, others: Sequence[Phrase], effort: float, rng: np.random.Generator) -> Spoken:
+    """`others` are the run's other phrases. `effort` is the share of the usual number of clips."""
     ways = _repeated([phrase.sounds[0], *phrase.sounds], _SAID * effort)
     said = _say([near_misses.accented(x, rng) if rng.random() < _ACCENTED else x for x in ways], rng)
     if np.median(_seconds(said)) > phrases.LONGEST_SECONDS:
         raise phrases.too_long(phrase.label)
-    made_up = near_misses.draw(phrase.sounds, rng)
-    real = [*lexicon.alike(phrase.sounds[0], round(_REAL_WORDS * effort)), *(x.sounds[0] for x in others * 4)]
+    real = lexicon.alike(phrase.sounds[0], round(_REAL_WORDS * effort))
     missed = [x for x in real if near_misses.is_clear_of(x, phrase.sounds)]
-    missed += itertools.islice(made_up, round(_NEAR_MISSES * effort))
-    return Spoken(said, _say(rng.permutation(missed).tolist(), rng))
+    missed += itertools.islice(near_misses.draw(phrase.sounds, rng), round(_NEAR_MISSES * effort))
+    most = len(phrase.phones) / 2
+    rivals = [x.sounds[0] for x in others if lexicon.distances(phrase.phones, np.array([x.phones])) <= most]
+    shuffled = (rng.permutation(texts).tolist() for texts in (missed, _repeated(rivals, _RIVALS)))
+    return Spoken(said, *(_say(texts, rng) for texts in shuffled))
 
 
 def window_for(spoken: Spoken, found: takes.Found) -> int:
     """Enough samples for the phrase when it is said slowly. A shorter window costs less to hear."""
-    seconds = max(
-        np.quantile(_seconds(own), 0.9) for own in (spoken.said, [x.samples for x in found.takes]) if own
-    )
-    return int(
-        np.clip(
-            round_up(int((seconds + _ROOM) * SAMPLE_RATE), _WINDOW_STEP), _SHORTEST_WINDOW, LONGEST_WINDOW
-        )
-    )
+    every = spoken.said, [take.samples for take in found.takes]
+    seconds = max(np.quantile(_seconds(own), 0.9) for own in every if own) + _ROOM
+    return min(max(round_up(int(seconds * SAMPLE_RATE), _WINDOW_STEP), _SHORTEST_WINDOW), LONGEST_WINDOW)
 
 
 def examples(
@@ -78,17 +77,18 @@ def examples(
         def part(every: Sequence[T]) -> list[T]:
             return [x for n, x in enumerate(every, 1) if (n % _HELD_OUT == 0) == is_held]
 
-        real, share = (
-            [take.samples for take in part(own)],
-            effort * (1 if is_held else _HELD_OUT - 1) / _HELD_OUT,
-        )
-        varied = [_at_another_pitch(x, rng) for x in _repeated(real, _TAKES * share)]
+        real = [take.samples for take in part(own)]
+        count = _TAKES * effort * (1 if is_held else _HELD_OUT - 1) / _HELD_OUT
+        varied = [_at_another_pitch(x, rng) for x in _repeated(real, count)]
         halves = [] if is_held else [_half(x, rng) for x in varied[: round(_HALVES * effort)]]
-        said, missed = (
-            stage.hear(part(spoken.said) * 3, WHOLE),
-            stage.hear(part(spoken.near_misses) * 2, CUT_SHORT),
+        return Examples(
+            said=stage.hear(part(spoken.said) * 3, WHOLE),
+            near_misses=stage.hear(part(spoken.near_misses) * 2, CUT_SHORT),
+            rivals=stage.hear(part(spoken.rivals) * 3, WHOLE),
+            takes=stage.hear(varied, WHOLE),
+            halves=stage.hear(halves, WHOLE),
+            take_count=len(real),
         )
-        return Examples(said, missed, stage.hear(varied, WHOLE), stage.hear(halves, WHOLE), len(real))
 
     return played(False), played(True)
 
@@ -97,28 +97,23 @@ def learn(
     phrase: Phrase, trained: Examples, other: Sequence[Part], stage: Stage, rng: np.random.Generator
 ) -> Chains:
     """Fits the phrase's chain for each stage. The careful one learns from what the quick one lets through."""
-    parts = [other_sound.select(other, held_out=False, own=own) for own in (False, True)]
 
-    def untaught(said: Sequence[Phones]) -> Any:
-        return matching.untaught([phrase.chain], said[0].features.shape[1])
+    def suspects(quick: Any) -> list[list[Suspect]]:
+        """In the shipped speech, and in the user's sound."""
+        parts = (other_sound.select(other, held_out=False, own=own) for own in (False, True))
+        return [other_sound.suspects(each, quick, stage.window) for each in parts]
 
-    def kinds(said: list[Phones], real: list[Phones], shipped: list[Phones], own: list[Phones]) -> list[Kind]:
-        return [
-            Kind(said, True, 6 if real else 18),
-            Kind(real, True, 14),
-            Kind(shipped, False, 12),
-            Kind(own, False, 6),
-        ]
+    def fit(said: list[Phones], real: list[Phones], *others: tuple[list[Phones], float]) -> Any:
+        kinds = [Kind(said, True, 6 if real else 18), Kind(real, True, 14)]
+        kinds += [Kind(heard, False, share) for heard, share in others]
+        return fitting.fit(matching.untaught([phrase.chain], said[0].features.shape[1]), kinds, rng)
 
-    first = untaught(trained.said.quick)
-    shipped, own = ([x.quick for x in other_sound.suspects(each, first, stage.window)] for each in parts)
-    quick = fitting.fit(first, kinds(trained.said.quick, trained.takes.quick, shipped, own), rng)
-    shipped, own = (
-        stage.verify([x.window for x in other_sound.suspects(each, quick, stage.window)]) for each in parts
-    )
-    close = [Kind(trained.near_misses.careful, False, 14), Kind(trained.halves.careful, False, 3)]
-    every = kinds(trained.said.careful, trained.takes.careful, shipped, own) + close
-    return Chains(quick, fitting.fit(untaught(trained.said.careful), every, rng))
+    untaught = matching.untaught([phrase.chain], trained.said.quick[0].features.shape[1])
+    shipped, own = ([x.quick for x in each] for each in suspects(untaught))
+    quick = fit(trained.said.quick, trained.takes.quick, (shipped, 12), (own, 6))
+    shipped, own = (stage.verify([x.window for x in each]) for each in suspects(quick))
+    close = (trained.near_misses.careful, 14), (trained.rivals.careful, 8), (trained.halves.careful, 3)
+    return Chains(quick, fit(trained.said.careful, trained.takes.careful, (shipped, 12), (own, 6), *close))
 
 
 def _say(sounds: Sequence[str], rng: np.random.Generator) -> list[np.ndarray]:

@@ -81,7 +81,7 @@ def find(phrase: phrases.Phrase, recordings: Mapping[str, np.ndarray], recognise
     described = {
         name: {
             "seconds": len(samples) / SAMPLE_RATE,
-            "used": [[take.start, take.end] for take in takes if take.file == name],
+            "used": [[x.start, min(x.end, len(samples) / SAMPLE_RATE)] for x in takes if x.file == name],
             "outline": _outline(samples),
         }
         for name, samples in recordings.items()

@@ -132,7 +132,7 @@ class _Teaching:
     def _learn(self) -> tuple[int, list[Taught]]:
         rng = generator(self._seed, "teach")
         every = [x.phrase for x in self._kept] + [x.phrase for x in self._found]
-        effort = max(len(self._found) ** -0.7, 0.3)  # Several phrases still take only minutes.
+        effort = max(len(self._found) ** -0.8, 0.2)  # Several phrases still take only minutes.
         log.info(
             "synthesising %s, and what sounds alike", abridged(repr(x.phrase.label) for x in self._found)
         )
