@@ -6,7 +6,7 @@ Examples:
 """
 
 from jaxspeech.cli import shared_flags
-from jaxspeech.cli.program import Flags, Program
+from jaxspeech.cli.program import Flags, Program, pick
 
 program = Program(__doc__)
 shared_flags.define_run(program)
@@ -14,7 +14,11 @@ program.string("format", "stablehlo", "stablehlo, onnx, saved_model, or safetens
 program.string("output", None, "A new or empty folder, or an earlier export to replace.", required=True)
 program.alias("export_dir", "output")
 program.integer("problem_idx", 0, "Which of the run's problems, if it has several.")
+program.string("quantize", None, "int8, for a keyword run in ONNX: smaller files, which are scored first.")
+program.string("data_dir", None, "The data to score those on. By default the run's own.")
 
 
 def action(flags: Flags, paths: list[str]) -> None:
-    shared_flags.load_run(flags).export(flags.format, flags.output, problem_idx=flags.problem_idx)
+    format = "onnx" if flags.quantize and not flags["format"].present else flags.format
+    options = pick(flags, "problem_idx", "quantize", "data_dir")
+    shared_flags.load_run(flags).export(format, flags.output, **options)

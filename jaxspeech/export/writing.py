@@ -4,8 +4,8 @@ import json
 import logging
 import pathlib
 import tempfile
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -30,6 +30,13 @@ Loaded = Mapping[str, Callable[..., Mapping[str, Any]]]
 """The functions as they were read back, taking their inputs by name."""
 
 
+class Rounding(NamedTuple):
+    """The `weights` to store as int8, and what scores the model that has been read back, or refuses it."""
+
+    weights: Sequence[np.ndarray]
+    score: Callable[[Loaded], Mapping[str, Any]]
+
+
 def _stablehlo(functions: Functions, folder: pathlib.Path) -> Loaded:
     def write(name: str, function: Function) -> Callable[..., Any]:
         path = folder / f"{name}.stablehlo"
@@ -40,14 +47,16 @@ def _stablehlo(functions: Functions, folder: pathlib.Path) -> Loaded:
     return {name: write(name, function) for name, function in functions.items()}
 
 
-def _onnx(functions: Functions, folder: pathlib.Path) -> Loaded:
+def _onnx(functions: Functions, folder: pathlib.Path, rounded: Sequence[np.ndarray] = ()) -> Loaded:
     import onnxruntime
 
     from jaxspeech.export.onnx.model import convert
+    from jaxspeech.export.onnx.quantizing import to_int8
 
     def write(name: str, function: Function) -> Callable[..., Any]:
         path = folder / f"{name}.onnx"
-        path.write_bytes(convert(name, function))
+        content = convert(name, function)
+        path.write_bytes(to_int8(content, rounded) if rounded else content)
         session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
         names = [output.name for output in session.get_outputs()]
         return lambda **inputs: dict(zip(names, session.run(None, inputs), strict=True))
@@ -80,7 +89,11 @@ def _saved_model(functions: Functions, folder: pathlib.Path) -> Loaded:
     return {name: lambda own=name, **inputs: loaded.signatures[own](**inputs) for name in functions}
 
 
-_WRITERS = {"stablehlo": _stablehlo, "onnx": _onnx, "saved_model": _saved_model}
+_WRITERS: dict[str, Callable[..., Loaded]] = {
+    "stablehlo": _stablehlo,
+    "onnx": _onnx,
+    "saved_model": _saved_model,
+}
 _NEEDS = {"stablehlo": (), "onnx": ("onnx", "onnxruntime"), "saved_model": ("tensorflow",), "safetensors": ()}
 
 
@@ -91,14 +104,25 @@ def check_available(format: str) -> None:
     require_extra(format.replace("_", "-"), *_NEEDS[format])
 
 
-def write(serving: Serving, format: str, output: epath.Path, about: Mapping[str, Any]) -> epath.Path:
+def write(
+    serving: Serving,
+    format: str,
+    output: epath.Path,
+    about: Mapping[str, Any],
+    rounding: Rounding | None = None,
+) -> epath.Path:
     """Exports a task's functions. `about` goes into the manifest, `export.json`."""
 
     def stage(folder: pathlib.Path) -> dict[str, Any]:
         with forms.using(_PORTABLE):
             loaded = _WRITERS[format](serving.functions, folder)
         described = {name: _check(name, serving.functions[name], call) for name, call in loaded.items()}
-        return {**about, **serving.about, "functions": described}
+        manifest = {**about, **serving.about, "functions": described}
+        if rounding:
+            with forms.using(_PORTABLE):
+                loaded = _onnx(serving.functions, folder, rounding.weights)
+            manifest["int8"] = rounding.score(loaded)
+        return manifest
 
     with jax.default_device(jax.local_devices(backend="cpu")[0]):
         return _publish(stage, serving.files, format, output, serving.main)

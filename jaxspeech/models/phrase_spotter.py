@@ -30,9 +30,12 @@ SOFTNESS = 2.0
 EDGE, _RECENT = 7, 8
 """The careful stage counts a phrase whose last phone is in one of the second's frames, before the first's at
 the window's end. It has then heard what follows, and cannot take half of a word for the whole."""
-_DUTY, _CREDIT = 1.0, 8
+_DUTY, _CREDIT = 2.0, 12
 """In the long run the careful stage hears this many seconds for each of the stream's. It may run ahead by
 so many windows. Each window beyond those raises the score that wakes it by 1, until it has caught up."""
+_HOPS_OF_PHONES, _CLEAR_PHONES, _DOUBT = 5, 0.7, 20.0
+"""In clatter the quick recogniser is unsure of everything, so any chain is cheap. Its score therefore falls,
+by the third for each factor of e, if the first's hops have held fewer clear phones than the second."""
 _ASLEEP = -30.0
 _LAG = 0.12
 """The usual seconds from the frame of a phrase's last phone to its end."""
@@ -49,11 +52,12 @@ class PhraseHParams(RecogniserHParams):
 
 
 class Memory(NamedTuple):
-    """The quick stage's memories, its last two best scores, the windows owed, and the recent samples."""
+    """The quick stage's memories, its last hops' outcomes, the windows owed, and the recent samples."""
 
     sounds: Any
     paths: Float[Array, "B 2 K S"]
-    interest: Float[Array, "B 2"]
+    interest: Float[Array, "B 3"]
+    clarity: Float[Array, "B N"]
     debt: Float[Array, "B"]
     samples: Float[Array, "B L"]
 
@@ -118,24 +122,31 @@ class PhraseSpotter(nn.Module):
         rows, own = features.shape[0], self.hparams
         sounds = QuickRecogniser(own, parent=None).initial_memory(rows)
         paths = Matcher(self.labels - 2, own.states, parent=None).initial_memory(rows)
-        return Memory(
-            sounds, paths, jnp.zeros((rows, 2)), jnp.zeros(rows), jnp.zeros((rows, own.window_samples - HOP))
-        )
+        recent = jnp.zeros((rows, 3)), jnp.zeros((rows, _HOPS_OF_PHONES - 1))
+        return Memory(sounds, paths, *recent, jnp.zeros(rows), jnp.zeros((rows, own.window_samples - HOP)))
 
     def stream(self, features: Float[Array, "B L 1 1"], memory: Memory) -> tuple[Spotted, Memory]:
         waveform, (rows, length) = features[:, :, 0, 0], features.shape[:2]
         heard, sounds = self.recogniser(waveform, memory.sounds)
         scores, _, paths = self.matcher(heard, memory.paths)
-        # A score wakes the two hops after its own, by when the phrase has ended.
-        interest = jnp.concatenate([memory.interest, scores.reshape(rows, length // HOP, -1).max(2)], axis=1)
-        debt, wakes = self._ration(memory.debt, jnp.maximum(interest[:, :-2], interest[:, 1:-1]))
+        sureness = jax.nn.softmax(heard.logits)[..., 1:].max(-1).reshape(rows, length // HOP, -1)
+        clarity = jnp.concatenate([memory.clarity, (sureness**2).sum(2)], axis=1)
+        clear = jnp.clip(frames(clarity, _HOPS_OF_PHONES, 1).sum(2) / _CLEAR_PHONES, 1e-6, 1)
+        best = scores.reshape(rows, length // HOP, -1).max(2) + _DOUBT * jnp.log(clear)
+        interest = jnp.concatenate([memory.interest, best], axis=1)
+        is_peak = interest[:, 1:-1] >= jnp.maximum(interest[:, :-2], interest[:, 2:])
+        peaks = jnp.where(is_peak, interest[:, 1:-1], 0)
+        # A peak wakes the two hops after its own, by when the phrase has ended.
+        debt, wakes = self._ration(memory.debt, jnp.maximum(peaks[:, :-1], peaks[:, 1:]))
         samples = jnp.concatenate([memory.samples, waveform], axis=1)
         verified, ago = self._verify(frames(samples, self.hparams.window_samples, HOP), wakes)
         said = (heard.logits[..., 1:].max(-1) - heard.logits[..., BLANK]).reshape(rows, length // HOP, -1)
         said = said.max(2, keepdims=True)
         logits = jnp.concatenate([verified / SOFTNESS, -said, said], axis=-1)
         spotted = Spotted(logits, jnp.pad(ago, ((0, 0), (0, 0), (0, 2), (0, 0))))
-        return spotted, Memory(sounds, paths, interest[:, -2:], debt, samples[:, length:])
+        return spotted, Memory(
+            sounds, paths, interest[:, -3:], clarity[:, length // HOP :], debt, samples[:, length:]
+        )
 
     def _ration(
         self, debt: Float[Array, "B"], interest: Float[Array, "B N"]

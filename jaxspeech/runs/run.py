@@ -217,7 +217,15 @@ class Run:
         predictor, rest = self._opened.predictor(options)
         return predictor.generate(prompt, length, rest)
 
-    def export(self, format: str, output: PathLike, *, problem_idx: int = 0) -> epath.Path:
+    def export(
+        self,
+        format: str,
+        output: PathLike,
+        *,
+        problem_idx: int = 0,
+        quantize: str | None = None,
+        data_dir: PathLike | None = None,
+    ) -> epath.Path:
         """Writes a folder for serving without jaxspeech, having checked what is in it against the run.
 
         Args:
@@ -225,17 +233,23 @@ class Run:
             for the weights alone, by dotted name, beside the hparams and the labels or vocabulary. For
             Whisper, that is a folder that transformers loads.
           problem_idx: Which of the run's problems, if it has several.
+          quantize: `int8` makes a keyword run's ONNX files smaller. They are scored first.
+          data_dir: The data to score those on. By default, where the run was trained from.
         """
         from jaxspeech.export.writing import check_available, write, write_weights
+        from jaxspeech.runs.quantizing import rounding
 
         own, config = self._opened, self._opened.config
         variables = own.task.for_problem(own.on_host(), own.check_problem_idx(problem_idx))
         about = {"model": config.model, "problem": list(config.members())[problem_idx], "step": self.step}
         check_available(format)
+        if data_dir and not quantize:
+            raise UserError("an export needs no data_dir, unless it is to quantize")
+        rounded = rounding(own, variables, quantize, format, data_dir) if quantize else None
         if format == "safetensors":
             plain = Weights(flatten(variables), {**own.assets, "hparams": self.hparams})
             return write_weights(own.task.weights(variables) or plain, storage.absolute(output), about)
-        return write(own.task.serving(variables), format, storage.absolute(output), about)
+        return write(own.task.serving(variables), format, storage.absolute(output), about, rounded)
 
 
 def opened(run: Run) -> Opened:

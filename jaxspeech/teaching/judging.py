@@ -23,7 +23,7 @@ _WITHOUT_TAKES, _WITH_TAKES, _HIGHEST, _ENOUGH_TAKES = 0.52, 0.62, 0.75, 3
 """Otherwise it lies a share of the way from a near miss's median score up to the phrase's. That is less
 without enough held-out takes, since people score worse than the voices that it learnt. The user's negatives
 and other phrases can raise it to the highest share. A negative beyond that probably holds the phrase."""
-_AWAKE = 0.03
+_AWAKE = 0.04
 """The share of the frames in speech that may wake the careful stage."""
 _LEAST_RECALL, _GOOD_RECALL = 0.5, 0.8
 
@@ -66,8 +66,7 @@ class Trial:
         bar = max(bar, once_an_hour - _TAIL * math.log(_PER_HOUR))
 
         frames = np.concatenate([matching.trace(chains.quick, part.quick)[0] for part in speech])
-        wanted = matching.best_scores(chains.quick, held.said.quick + held.takes.quick)
-        wake = min(np.quantile(frames, 1 - _AWAKE), wanted.min())
+        wake = np.quantile(frames, 1 - _AWAKE)
         self.chains = Chains(matching.lowered(chains.quick, wake), matching.lowered(chains.careful, bar))
         self._alarms = [suspect for score, suspect in in_own + in_learnt if score > bar]
         heard = sum(score > bar for score, _ in in_own) * 60 / (self._minutes["own"] or 1)

@@ -125,8 +125,8 @@ def test_the_careful_stage_is_rationed_however_often_the_quick_one_asks(run):
     _, wakes = run.model.bind(run.variables)._ration(
         np.zeros(1, np.float32), np.full((1, 2000), 5, np.float32)
     )
-    windows = 2000 * run.detector().hop / run.hparams["window_samples"]
-    assert windows <= wakes.sum() <= windows + 15
+    windows = 2 * 2000 * run.detector().hop / run.hparams["window_samples"]
+    assert windows <= wakes.sum() <= windows + 20
 
 
 def test_keep_adds_to_a_moved_run_and_leaves_its_phrases_as_they_were(run, cli, tmp_path):
