@@ -27,15 +27,20 @@ HOP = 4 * OUTPUT_SAMPLES
 FRAME_SECONDS = OUTPUT_SAMPLES / SAMPLE_RATE
 SOFTNESS = 2.0
 """The score that makes one logit."""
-EDGE, _RECENT = 7, 8
-"""The careful stage counts a phrase whose last phone is in one of the second's frames, before the first's at
-the window's end. It has then heard what follows, and cannot take half of a word for the whole."""
-_DUTY, _CREDIT = 2.0, 12
-"""In the long run the careful stage hears this many seconds for each of the stream's. It may run ahead by
-so many windows. Each window beyond those raises the score that wakes it by 1, until it has caught up."""
-_HOPS_OF_PHONES, _CLEAR_PHONES, _DOUBT = 5, 0.7, 20.0
-"""In clatter the quick recogniser is unsure of everything, so any chain is cheap. Its score therefore falls,
-by the third for each factor of e, if the first's hops have held fewer clear phones than the second."""
+EDGE = 7
+"""A phrase counts only if the window goes on for so many frames after its last phone. The careful stage has
+then heard what follows, and is less likely to take the start of another word for the phrase."""
+_RECENT = 8
+"""The frames before that edge in which a phrase may end. An earlier one has had its turn."""
+_DUTY = 2.0
+"""In the long run, the careful stage hears at most this many seconds for each second of the stream."""
+_CREDIT = 12
+"""The windows by which it may run ahead. Each one beyond these raises the score that wakes it by 1."""
+_CLEAR_PHONES, _HOPS_OF_PHONES = 0.7, 5
+"""In clatter the quick recogniser is unsure of everything, so any chain is cheap. A phrase must therefore
+also bring this much clarity, the sum of the likeliest phone's squared probability, within so many hops."""
+_DOUBT = 20.0
+"""What the quick score loses for each factor of e that the clarity falls short by."""
 _ASLEEP = -30.0
 _LAG = 0.12
 """The usual seconds from the frame of a phrase's last phone to its end."""

@@ -21,6 +21,7 @@ from jaxspeech.storage.writing import (
     Staged,
     UnwritableError,
     cause,
+    check_writable,
     is_partial,
     lock,
     make_folder,

@@ -28,6 +28,14 @@ def cause(error: BaseException) -> str:
     return told.partition("\n")[0][:300] or type(error).__name__
 
 
+def check_writable(path: epath.Path) -> None:
+    """Refuses a local place where no folder could be made, without making one. Call it before long work."""
+    if not is_remote(path):
+        nearest = next(place for place in (path, *path.parents) if place.exists())
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+            raise UnwritableError(f"cannot write to {path}: {nearest} is a file, or is read-only")
+
+
 def make_folder(path: epath.Path) -> epath.Path:
     """Makes a folder and its parents. A bucket is left alone, since gcsfs would try to create the bucket."""
     if is_remote(path):

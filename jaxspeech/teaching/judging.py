@@ -14,15 +14,21 @@ from jaxspeech.teaching.matching import Chains
 from jaxspeech.teaching.other_sound import Part, Suspect
 from jaxspeech.teaching.scenes import Heard, Stage
 
-_RANK, _TAIL, _REAL_SPEECH = 5, 1.0, 2.0
-"""Minutes of sound cannot show a rate of one in ten hours, so it is extrapolated from the score of this rank.
-Beyond that, scores get rarer by a factor of e for each `_TAIL`, and real speech scores a little more."""
+_RANK = 5
+"""Minutes of sound cannot show one false alarm in ten hours, so that is extrapolated from this rank."""
+_TAIL = 1.0
+"""Above that score, alarms get rarer by a factor of e for each rise of this size."""
+_REAL_SPEECH = 2.0
+"""An allowance for real speech, which may score higher than synthesised speech."""
 _PER_HOUR = 0.1
 """The bar is never so low that more false alarms than these are expected."""
-_WITHOUT_TAKES, _WITH_TAKES, _HIGHEST, _ENOUGH_TAKES = 0.52, 0.62, 0.75, 3
-"""Otherwise it lies a share of the way from a near miss's median score up to the phrase's. That is less
-without enough held-out takes, since people score worse than the voices that it learnt. The user's negatives
-and other phrases can raise it to the highest share. A negative beyond that probably holds the phrase."""
+_WITH_TAKES, _WITHOUT_TAKES = 0.62, 0.52
+"""Otherwise the bar lies this share of the way from the near misses' median score up to the phrase's. It is
+lower without takes, since people score worse than the synthesised voices."""
+_ENOUGH_TAKES = 3
+"""With fewer held out, they say too little about other people."""
+_HIGHEST = 0.75
+"""The share to which negatives and rival phrases can raise it. A negative above that may hold the phrase."""
 _AWAKE = 0.04
 """The share of the frames in speech that may wake the careful stage."""
 _LEAST_RECALL, _GOOD_RECALL = 0.5, 0.8

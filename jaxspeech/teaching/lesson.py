@@ -22,8 +22,10 @@ from jaxspeech.teaching.scenes import CUT_SHORT, WHOLE, Heard, Stage
 T = TypeVar("T")
 
 _SAID, _NEAR_MISSES, _TAKES, _HALVES, _REAL_WORDS, _RIVALS = 160, 320, 480, 120, 96, 24
-_ACCENTED, _HELD_OUT = 0.4, 4
-"""That share of the phrase's clips has an accent, and one clip in so many is held out."""
+_ACCENTED = 0.4
+"""The share of the phrase's synthesised clips that get an accent."""
+_HELD_OUT = 4
+"""One clip in so many is held out."""
 _SHORTEST_WINDOW, _WINDOW_STEP, _ROOM = 2 * SAMPLE_RATE, 6400, 0.7
 
 

@@ -20,9 +20,10 @@ MARGIN = 6
 """Frames that are kept before a take's first phone and after its last."""
 _PADDING, _PAUSE = 15, 12
 _LONGEST_FILE, _OUTLINE = 600, 200
-_FIRST, _FURTHER, _OTHER_SOUND = -4.5, -2.5, -3.5
-"""Scores for each phone. A file's best match needs the first to be a take, and any other match the second.
-If most files score below the third, the phrase is not said as it is spelt."""
+_FIRST, _FURTHER = -4.5, -2.5
+"""The score for each phone that makes a take of a file's best match, and of any further match."""
+_OTHER_SOUND = -3.5
+"""If most files score less than this for each phone, the phrase is not said as it is spelt."""
 
 
 class Take(NamedTuple):

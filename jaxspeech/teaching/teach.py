@@ -76,6 +76,7 @@ def teach(
         raise UserError(f"random_seed must be from 0 to {2**32 - 1}, not {random_seed}")
     output = RunFolder(output_dir)
     output.refuse_existing_run()
+    storage.check_writable(output.path)
     _Teaching(phrases, data_dir, keep and opened(as_run(keep)), random_seed).write(output)
     return Run(output.path)
 

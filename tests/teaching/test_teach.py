@@ -197,5 +197,7 @@ def test_a_detector_that_would_hear_nothing_is_not_written(tmp_path, monkeypatch
 def test_an_existing_run_and_one_without_words_are_refused(run, trained, tmp_path):
     with pytest.raises(jaxspeech.UserError, match="already holds a run"):
         jaxspeech.teach("good morning", keep=run, output_dir=run.path)
+    with pytest.raises(jaxspeech.UserError, match="is a file, or is read-only"):
+        jaxspeech.teach("good morning", output_dir=run.path / "config.json" / "run")
     with pytest.raises(jaxspeech.UserError, match="no words to keep"):
         jaxspeech.teach("good morning", keep=trained("seq2seq"), output_dir=tmp_path)
