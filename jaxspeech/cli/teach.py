@@ -9,6 +9,7 @@ Examples:
 """
 
 import jaxspeech
+from jaxspeech.cli import shared_flags
 from jaxspeech.cli.program import Flags, Program, pick
 
 program = Program(__doc__, takes_paths=True)
@@ -16,6 +17,7 @@ program.string("output_dir", None, "The new run folder.", required=True)
 program.string("data_dir", None, "Your recordings. Without any, a phrase is taught from its spelling.")
 program.string("keep", None, "An earlier run, whose words the new one hears too.")
 program.integer("random_seed", 0, "Decides the examples, except for the voices' own variation.")
+shared_flags.define_user_code(program)
 
 
 def action(flags: Flags, paths: list[str]) -> None:
