@@ -115,8 +115,8 @@ def using(case):
     done = case.cli("transcribe", *flags, *case.recipe.own_code, case.inputs[0])
     assert (done.status, done.out.count("\n")) == ((0, 1) if case.name == "whisper" else (2, 0))
     done = case.cli("detect", *flags, "--threshold=0.001", case.inputs[0])
-    detects = case.recipe.problem == "keywords"
-    assert (done.status, len(rows(done.out))) == ((0, 1) if detects else (2, 0))
+    detects, events = case.recipe.problem == "keywords", 1 + (case.name == "causal_conv")  # It fires at once.
+    assert (done.status, len(rows(done.out))) == ((0, events) if detects else (2, 0))
     done = case.cli("generate", *flags, "--length=3", f"--output={case.folder}/sample.wav")
     generates = case.name in ("transformer_xl", "waveforms", "gru")
     assert (done.status, (case.folder / "sample.wav").exists()) == (0 if generates else 2, generates)
