@@ -13,7 +13,7 @@ from etils import epath
 
 from jaxspeech import UserError, storage
 from jaxspeech.export import writing as export
-from jaxspeech.tasks.serving import Function, Serving
+from jaxspeech.tasks.serving import Function, Serving, Weights
 from tests import processes, tiny
 
 
@@ -67,7 +67,7 @@ def test_weights_of_any_type_and_layout_go_to_one_file_with_the_rest_beside_it(t
         "n": np.int32(3),
     }
     export.write_weights(
-        weights, {"pieces": b"\0", "labels": ["a"]}, epath.Path(tmp_path / "w.safetensors"), {}
+        Weights(weights, {"pieces": b"\0", "labels": ["a"]}), epath.Path(tmp_path / "w.safetensors"), {}
     )
     found = safetensors.numpy.load_file(tmp_path / "w.safetensors")
     for name, array in weights.items():
@@ -80,7 +80,7 @@ def test_weights_of_any_type_and_layout_go_to_one_file_with_the_rest_beside_it(t
 def test_weights_that_read_back_differently_are_not_written(tmp_path, monkeypatch):
     monkeypatch.setattr(safetensors.numpy, "load_file", lambda path: {"a": np.zeros(2)})
     with pytest.raises(UserError, match="a differs from the run"):
-        export.write_weights({"a": np.ones(2)}, {}, epath.Path(tmp_path), {})
+        export.write_weights(Weights({"a": np.ones(2)}, {}), epath.Path(tmp_path), {})
     assert not list(tmp_path.iterdir())
 
 

@@ -69,7 +69,7 @@ class Scripted:
     calls = 0
     interrupt_at = None
 
-    def __init__(self, problem, folder, *, hparams, mesh, **options):
+    def __init__(self, problem, folder, *, hparams, mesh, warm_start_from, **options):
         self.config, self.folder = sweeping.configure(problem, hparams=hparams, **options), RunFolder(folder)
 
     def fit(self, on_metrics):

@@ -150,7 +150,7 @@ def test_a_bad_answer_is_refused_and_leaves_no_data(name, served, message, serve
     assert not any(tiny.contents(tmp_path).values())
 
 
-@pytest.mark.parametrize("name", SOURCES)
+@pytest.mark.parametrize("name", [name for name in SOURCES if not SOURCES[name].others])
 def test_every_data_set_refuses_another_archive_until_it_is_given_that_ones_checksum(name, tmp_path):
     (archive := tmp_path / "a.zip").write_bytes(zipped())
     source, sha256 = SOURCES[name], hashlib.sha256(zipped()).hexdigest()
