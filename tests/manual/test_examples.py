@@ -40,6 +40,7 @@ SMALL = {
         "channels": [4],
         "hidden_size": 4,
         "filter_size": 4,
+        "num_heads": 2,
         "num_encoder_layers": 1,
         "num_decoder_layers": 1,
         "tau": 0.25,
