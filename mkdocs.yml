@@ -64,6 +64,7 @@ nav:
   - Training and serving:
       - data.md
       - training.md
+      - distillation.md
       - experiments.md
       - cloud.md
       - speed.md

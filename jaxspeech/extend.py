@@ -15,6 +15,7 @@ from jaxspeech.parallel.rows import LazyBatch
 from jaxspeech.recipes import catalogue
 from jaxspeech.recipes.catalogue import PROBLEMS, RANGES, SETS, ProblemEntry, SetEntry, summary
 from jaxspeech.tasks.base import Outcome, Task
+from jaxspeech.tasks.distillation import distilled
 from jaxspeech.tasks.predictor import Predictor
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "Task",
     "Traits",
     "batch_source",
+    "distilled",
     "hparam",
     "register_model",
     "register_preset",

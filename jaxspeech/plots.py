@@ -6,14 +6,16 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jax
 import matplotlib.figure
 import numpy as np
 
+from jaxspeech.audio import clips, conversion
 from jaxspeech.data.batches import is_evaluation
 from jaxspeech.errors import UserError
 from jaxspeech.text.page import Html, image, tag
 
-__all__ = ["attention", "confusion_matrix", "curves", "spectrogram", "waveforms"]
+__all__ = ["attention", "confusion_matrix", "curves", "detections", "spectrogram", "waveforms"]
 
 _TRAINING, _EVALUATION = {"alpha": 0.55, "linewidth": 1}, {"marker": "o", "markersize": 4}
 _PLAIN: dict[str, Any] = {"parse_math": False}
@@ -26,10 +28,12 @@ class Figure(matplotlib.figure.Figure):
     def __init__(self, width: float, height: float) -> None:
         super().__init__(figsize=(width, height), layout="constrained")
 
-    def _repr_png_(self) -> bytes:
+    def png(self) -> bytes:
         image = io.BytesIO()
         self.savefig(image, format="png")
         return image.getvalue()
+
+    _repr_png_ = png
 
 
 def curves(runs: Any, metrics: Sequence[str] = ()) -> Figure:
@@ -107,6 +111,40 @@ def detection_curve(curve: Any, threshold: float) -> Figure:
     axes.legend(loc="lower right", frameon=False)
     axes = figure.add_subplot(122, xlabel="seconds from the word's end to the event", ylabel="keywords")
     axes.hist(curve.delays[chosen], bins=20)
+    return figure
+
+
+def detections(detector: Any, samples: np.ndarray) -> Figure:
+    """Plots a recording, a detector's score after each hop, and the words that it heard.
+
+    >>> import jaxspeech
+    >>> detections(jaxspeech.load("pretrained").detector(), np.zeros(32_000)).savefig("nothing.png")
+
+    Args:
+      detector: From `Run.detector`.
+      samples: One channel at its sample rate: int16, or floats within 1.
+    """
+    rate, hop, (sound, *others) = (
+        detector.sample_rate,
+        detector.hop,
+        conversion.to_float(np.asarray(samples)).T,
+    )
+    if others or not len(sound):
+        raise UserError(f"give one channel of audio, not an array of the shape {np.shape(samples)}")
+    chunks = clips.window(sound, 0, -(-len(sound) // hop) * hop).reshape(-1, 1, hop)
+    _, heard = jax.lax.scan(detector.step, detector.initial_state(), chunks)
+    figure = Figure(8, 2.8)
+    above, below = figure.subplots(2, sharex=True)
+    above.plot(np.arange(len(sound)) / rate, sound, linewidth=0.4, color="0.35")
+    above.set_axis_off()
+    below.plot(np.arange(1, len(chunks) + 1) * hop / rate, heard.score[:, 0])
+    below.axhline(detector.threshold, color="0.6", linestyle="--", linewidth=0.8)
+    for event in detector.listen([sound]):
+        above.axvspan(event.start, event.end, color="C1", alpha=0.2, linewidth=0)
+        below.plot(event.time, event.score, "o", color="C1")
+        below.text(event.time, 1.1, event.label, ha="center", color="C1", weight="bold", **_PLAIN)
+    below.set(xlabel="seconds", ylabel="keyword score", xlim=(0, len(sound) / rate), ylim=(0, 1.05))
+    below.spines[["top", "right"]].set_visible(False)
     return figure
 
 

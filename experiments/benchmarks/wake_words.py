@@ -39,15 +39,19 @@ def read(path: Any) -> np.ndarray:
     return channels.mixed(files.stream(path, SAMPLE_RATE)) / np.float32(32768)
 
 
+def loudest_rms(samples: np.ndarray) -> float:
+    """That of the loudest half second."""
+    energy, half = np.cumsum(samples.astype(float) ** 2), SAMPLE_RATE // 2
+    return float((energy[half:] - energy[:-half]).max() / half) ** 0.5
+
+
 def in_noise(takes: Iterable[np.ndarray], noise: np.ndarray) -> Iterator[np.ndarray]:
     """Six seconds for each take, which starts after one."""
     faint, size = noise * (_LEVEL / 10**0.5 / noise.std()), _SLOT * SAMPLE_RATE
     for number, take in enumerate(takes):
         slot = clips.window(np.pad(take[: 4 * SAMPLE_RATE], (SAMPLE_RATE, 0)), 0, size)
-        energy = np.cumsum(slot.astype(float) ** 2)
-        loudest = (energy[SAMPLE_RATE // 2 :] - energy[: -SAMPLE_RATE // 2]).max() / (SAMPLE_RATE // 2)
         behind = faint.take(np.arange(size) + number * size, mode="wrap")
-        yield conversion.to_int16(slot * (_LEVEL / loudest**0.5) + behind)
+        yield conversion.to_int16(slot * (_LEVEL / loudest_rms(slot)) + behind)
 
 
 def hits(detector: jaxspeech.Detector, takes: Sequence[np.ndarray], noise: np.ndarray) -> dict[int, Any]:

@@ -26,7 +26,7 @@ program.string("text", None, "English text, in which words are counted.", requir
 program.string("output", None, "The folder to write.", required=True)
 
 
-def _save(samples: np.ndarray, path: str) -> None:
+def save_opus(samples: np.ndarray, path: str) -> None:
     with av.open(path, "w", "ogg") as container:
         stream = container.add_stream("libopus", RATE, layout="mono", bit_rate=_BITS_A_SECOND)
         frame = av.AudioFrame.from_ndarray(samples[None], "s16", "mono")
@@ -46,7 +46,7 @@ def action(flags: FlagValues, paths: list[str]) -> None:
             text = " ".join(rng.choice(words, count, p=weights / weights.sum())) + str(rng.choice([".", "?"]))
             engine = ENGINES[str(rng.choice(["piper", "piper", "flite", "flite", "espeak"]))]
             speech = np.append(speech, as_recorded(engine.say(text, rng), rng).samples)
-        _save(speech, str(folder / f"synthesised_{minute}.opus"))
+        save_opus(speech, str(folder / f"synthesised_{minute}.opus"))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The recordings that the phone recognisers learn from, and which of them are held out.
+"""The recordings that the shipped models learn from, and which of them are held out.
 
 The data's folder holds `librispeech`, `speech_commands_large`, `noise/esc10`, `rooms` and `synthesised`.
 """
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from etils import epath
 
-from experiments.pretrained.vocabulary import KEPT_OUT
+from experiments.pretrained.synthesise import KEPT_OUT
 from jaxspeech.audio import folders
 from jaxspeech.data.recordings import splits
 from jaxspeech.data.recordings.corpus import NOISE

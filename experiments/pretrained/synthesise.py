@@ -1,9 +1,10 @@
-"""Synthesises single words, and sentences without the keywords, with eSpeak NG, Flite and Piper.
+"""Synthesises words, phrases and sentences with eSpeak NG, Flite and Piper.
 
+The words and phrases are listed in `words.csv`. The sentences have none of the keywords.
 It needs the programs `espeak-ng` and `flite`, and the extra `teach`.
 
 Example:
-  python -m experiments.pretrained.synthesise --text=wikitext-2/train.txt --output=synthesised
+  python -m experiments.pretrained.synthesise --text=wikitext-2/train.txt --output=data/synthesised
 """
 
 import collections
@@ -19,7 +20,7 @@ from absl.flags import FlagValues
 from etils import epath
 
 from jaxspeech import storage
-from jaxspeech.audio import clips, files
+from jaxspeech.audio import files
 from jaxspeech.audio.sound import Sound
 from jaxspeech.cli.program import Program
 from jaxspeech.data.order import generator
@@ -28,8 +29,8 @@ from jaxspeech.teaching import voices
 from jaxspeech.text.reading import read_lines
 
 RATE = 16_000
-KEPT_OUT = "happy"
-"""Pretraining never hears it, so that teaching a new word can be measured on it."""
+KEPT_OUT = set("happy computer smart mirror athena amelia chatterbox floyd scout ziggy".split())
+"""They are never synthesised, so that teaching can be measured on them."""
 
 HOMOPHONES = {"know", "noh", "write", "rite", "wright", "goh"}
 _ACCENTS = "en-us en-gb en-gb-scotland en-gb-x-rp en-gb-x-gbclan en-029 en-us-nyc".split()
@@ -74,9 +75,9 @@ def _piper(text: str, rng: np.random.Generator) -> np.ndarray:
 
 
 ENGINES = {
-    "flite": Engine(_flite, 40, 40),
-    "espeak": Engine(_espeak, 30, 20),
-    "piper": Engine(_piper, 20, 30),
+    "flite": Engine(_flite, 24, 20),
+    "espeak": Engine(_espeak, 12, 15),
+    "piper": Engine(_piper, 36, 10),
 }
 
 
@@ -88,18 +89,20 @@ def phrases(path: str) -> list[str]:
         for words in parts
         if 0 < len(words) <= 12
         and all(word.isascii() and word.isalpha() for word in words)
-        and not {*EIGHT_WORDS, KEPT_OUT} & set(words)
+        and not {*EIGHT_WORDS, *KEPT_OUT} & set(words)
     ]
 
 
-def _single_words(text: list[str], takes: int, rng: np.random.Generator) -> Iterator[tuple[str, str]]:
-    """Folders and words: the keywords, the other words of Speech Commands, and common short ones."""
-    counts = collections.Counter(word for phrase in text for word in phrase.split() if 2 <= len(word) <= 7)
-    common = [word for word, _ in counts.most_common(3000) if word not in HOMOPHONES]
+def _texts(text: list[str], takes: int, rng: np.random.Generator) -> Iterator[tuple[str, str]]:
+    """Folders and texts: the keywords, the other words of Speech Commands, common words, and phrases."""
+    counts = collections.Counter(word for phrase in text for word in phrase.split() if len(word) > 1)
+    common = [word for word, _ in counts.most_common(8000) if word not in HOMOPHONES]
+    short = [word for word in common if len(word) <= 5]
     yield from ((word, word) for word in EIGHT_WORDS * takes)
-    others = [word for word in ALL_WORDS if word not in (*EIGHT_WORDS, KEPT_OUT)]
-    yield from (("commands", word) for word in others * (takes // 3))
-    yield from (("common", str(word)) for word in rng.choice(common, 30 * takes, replace=False))
+    others = [word for word in ALL_WORDS if word not in (*EIGHT_WORDS, *KEPT_OUT)]
+    yield from (("commands", word) for word in others * (takes // 2))
+    yield from (("common", str(word)) for word in rng.choice(short, 30 * takes))
+    yield from (("phrases", " ".join(rng.choice(common, rng.integers(1, 4)))) for _ in range(30 * takes))
 
 
 def as_recorded(samples: np.ndarray, rng: np.random.Generator) -> Sound:
@@ -113,20 +116,32 @@ def _save(sound: Sound, path: epath.Path) -> None:
     sound.save(path)
 
 
-def action(flags: FlagValues, paths: list[str]) -> None:
-    text, output = phrases(flags.text), storage.absolute(flags.output)
+def _words(text: list[str], output: epath.Path) -> None:
+    rows = ["path,text"]
     for name, engine in ENGINES.items():
         rng = generator(0, name)
-        for take, (folder, word) in enumerate(list(_single_words(text, engine.takes, rng))):
-            spoken = np.pad(engine.say(word + str(rng.choice([".", "!", "?"])), rng), RATE)
-            clip = as_recorded(clips.fit(spoken, RATE), rng)
-            _save(clip, output / "words" / folder / f"{name}_nohash_{take}.wav")
+        for take, (folder, words) in enumerate(list(_texts(text, engine.takes, rng))):
+            spoken = engine.say(words + str(rng.choice([".", "!", "?"])), rng)
+            _save(as_recorded(spoken, rng), output / (path := f"{folder}/{name}_nohash_{take}.wav"))
+            rows.append(f"{path},{words}")
+    storage.write_atomically(output / "words.csv", "\n".join(rows))
+
+
+def _sentences(text: list[str], output: epath.Path) -> None:
+    for name, engine in ENGINES.items():
+        rng = generator(1, name)
         for minute in range(engine.minutes):
             speech = np.zeros(0, np.int16)
             while len(speech) < 60 * RATE:
                 phrase = text[rng.integers(len(text))] + str(rng.choice([".", ","]))
                 speech = np.append(speech, as_recorded(engine.say(phrase, rng), rng).samples)
-            _save(Sound(speech, RATE), output / "sentences" / "train" / f"{name}_{minute}.wav")
+            _save(Sound(speech, RATE), output / "sentences" / f"{name}_{minute}.wav")
+
+
+def action(flags: FlagValues, paths: list[str]) -> None:
+    text, output = phrases(flags.text), storage.absolute(flags.output)
+    _words(text, output)
+    _sentences(text, output)
 
 
 if __name__ == "__main__":

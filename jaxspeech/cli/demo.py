@@ -1,4 +1,4 @@
-"""Trains, evaluates and predicts on synthesised clips, with no download.
+"""Trains a detector on synthesised speech, scores it, and draws what it hears. It downloads nothing.
 
 Example:
   jaxspeech demo --output_dir=demo
@@ -14,8 +14,10 @@ from jaxspeech.cli.program import Flags, Program
 
 log = logging.getLogger(__name__)
 
+_PICTURE, _STEPS = "jaxspeech_demo.png", 400
+
 program = Program(__doc__)
-program.string("output_dir", None, "Where to keep the clips and the run. By default they are deleted.")
+program.string("output_dir", None, f"Where to keep everything. By default only {_PICTURE} is kept.")
 shared_flags.define_user_code(program)
 
 _NEXT = """
@@ -26,21 +28,29 @@ To do the same on real recordings, put them in a folder for each word (clips/yes
 
 
 def action(flags: Flags, paths: list[str]) -> None:
-    from jaxspeech.audio import synthesis
+    from jaxspeech import plots
+    from jaxspeech.data import demo
 
+    said, sound = demo.recording()
     with tempfile.TemporaryDirectory() as scratch:
         folder = storage.absolute(flags.output_dir or scratch)
-        clips, output = folder / "clips", folder / "run"
-        log.info("synthesising five whistled words from 100 voices, in %s", clips)
-        synthesis.write_keywords(clips, speakers=100, takes=2)
+        log.info("learning to hear %s among other words, from synthesised voices", ", ".join(demo.KEYWORDS))
+        demo.write_clips(folder / "clips")
+        sound.save(folder / "new_voice.wav")
         run = jaxspeech.train(
-            problem="keywords", model="keyword_cnn", data_dir=clips, output_dir=output, train_steps=400
+            problem="keywords",
+            data_dir=folder / "clips",
+            output_dir=folder / "run",
+            hparams={"words": demo.KEYWORDS},
+            train_steps=_STEPS,
         )
         scores = run.evaluate("test")
-    print(f"Scored on {scores['examples']} synthesised clips from voices that training never heard.")
+    print(f"Scored on {scores['examples']} synthesised clips that training never heard.")
     print(f"accuracy: {scores['accuracy']:.2f}")
-    words = list(synthesis.CONTOURS)
-    results = run.predict([synthesis.say(word, speaker=1000, take=0) for word in words])
-    for word, result in zip(words, results, strict=True):
-        print(f"a new {word!r} is heard as {result.label!r} ({result.probability:.6f})")
-    print(_NEXT)
+    print(f"A new voice says: {', '.join(said)}.")
+    detector = run.detector()
+    for event in detector.listen([sound.samples]):
+        print(f"heard {event.label!r} at {event.start:.1f} s ({event.score:.2f})")
+    picture = storage.absolute(flags.output_dir or ".") / _PICTURE
+    storage.write_atomically(picture, plots.detections(detector, sound.samples).png())
+    print(f"{_NEXT}\n\nSee what it heard in {picture}")

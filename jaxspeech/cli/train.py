@@ -18,6 +18,7 @@ def make_program(doc: str | None) -> Program:
     made.string("output_dir", None, "The run folder.")
     shared_flags.define_recipe(made)
     shared_flags.define_warm_start(made)
+    made.string("distill_from", None, "A run of the same task, whose probabilities are learnt too.")
     sweep.define_search(made)
     shared_flags.define_devices(made, hosts=False)
     for title, flags in t2t_flags.GROUPS.items():

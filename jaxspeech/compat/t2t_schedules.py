@@ -61,7 +61,14 @@ SCHEDULES = {
     "continuous_decode_on_train_data": Schedule(decodes=True, watches=True, split="train"),
     "continuous_decode_from_file": Schedule(decodes=True, watches=True),
 }
-_FOR_TRAINING = ("warm_start_from", "tfdbg", "dbgprofile", "log_device_placement", "export_saved_model")
+_FOR_TRAINING = (
+    "warm_start_from",
+    "distill_from",
+    "tfdbg",
+    "dbgprofile",
+    "log_device_placement",
+    "export_saved_model",
+)
 _FOR_DECODING = ("decode_from_file", "decode_to_file", "decode_interactive")
 _FOR_WATCHING = ("eval_throttle_seconds", "eval_timeout_mins")
 
@@ -153,7 +160,8 @@ class Job:
         flags = self._flags
         if flags.decode_from_file and not storage.absolute(flags.decode_from_file).exists():
             raise UserError(f"--decode_from_file={flags.decode_from_file} does not exist")
-        options = {"data_dir": flags.data_dir, "warm_start_from": flags.warm_start_from, **self._recipe}
+        options = {name: flags[name].value for name in ("data_dir", "warm_start_from", "distill_from")}
+        options |= self._recipe
         training = Training(flags.problem, flags.output_dir, mesh=self._mesh, **options)
         with jax.debug_nans(flags.tfdbg):
             training.fit(

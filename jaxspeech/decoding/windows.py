@@ -1,16 +1,13 @@
 """Cutting a recording of any length into the windows that a speech model hears, in flat memory."""
 
-import functools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import numpy as np
 
-from jaxspeech import pretrained
 from jaxspeech.audio import channels, clips
 from jaxspeech.audio.whisper_window import POSITION_SAMPLES, SAMPLE_RATE
-from jaxspeech.models.speech_finder import SpeechFinder, spectrogram
+from jaxspeech.models.speech_finder import chance_of_speech
 
 FRAME_RATE = SAMPLE_RATE // POSITION_SAMPLES
 """Times here count frames of 20 ms."""
@@ -76,7 +73,7 @@ def find_speech(samples: np.ndarray) -> np.ndarray:
 
     A sound that is both brief and doubtful does not count, unless the recording is a clip of a word or two.
     """
-    speech = np.array(_probabilities(_finder_variables(), samples[None]))[0]
+    speech = np.array(chance_of_speech(samples[None] / np.float32(32768)))[0]
     if not samples[2 * SAMPLE_RATE :].any():
         return speech
     for run in np.split(speech, np.flatnonzero(np.diff(speech > SPEECH)) + 1):
@@ -88,20 +85,6 @@ def find_speech(samples: np.ndarray) -> np.ndarray:
 def all_speech(samples: np.ndarray) -> np.ndarray:
     """The `Finder` that takes everything but digital silence for speech."""
     return np.asarray(samples.reshape(-1, POSITION_SAMPLES).any(1), np.float32)
-
-
-@jax.jit
-def _probabilities(variables: Any, samples: jax.Array) -> Any:
-    with jax.default_matmul_precision("float32"):
-        return jax.nn.sigmoid(SpeechFinder().bind(variables)(spectrogram(samples / 32768)))
-
-
-@functools.cache
-def _finder_variables() -> Any:
-    from flax.traverse_util import unflatten_dict
-    from safetensors.numpy import load
-
-    return jax.device_put(unflatten_dict(load(pretrained.SPEECH_FINDER.read_bytes()), sep="."))
 
 
 def stretches(blocks: Iterable[np.ndarray], frames: int, finder: Finder) -> Iterator[Stretch]:

@@ -1,6 +1,7 @@
 """A small convolutional network that hears a stream frame by frame, and remembers a few seconds of it."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import flax.linen as nn
@@ -45,18 +46,20 @@ class Block(nn.Module):
 
     dilation: int
     dropout: float
-    dtype: DTypeLike
+    dtype: DTypeLike = jnp.float32
+    param_dtype: DTypeLike = jnp.float32
 
     @nn.compact
     def __call__(
         self, x: Float[Array, "B T D"], past: Array, train: bool
     ) -> tuple[Float[Array, "B T D"], Array]:
-        (_, length, width), norm = x.shape, nn.LayerNorm(dtype=self.dtype)
-        seen = jnp.concatenate([past, x], axis=1)
-        taps = self.param("taps", nn.initializers.normal(_TAPS**-0.5), (_TAPS, width)).astype(self.dtype)
+        types: dict[str, Any] = {"dtype": self.dtype, "param_dtype": self.param_dtype}
+        (_, length, width), seen = x.shape, jnp.concatenate([past, x], axis=1)
+        taps = self.param("taps", nn.initializers.normal(_TAPS**-0.5), (_TAPS, width), self.param_dtype)
+        taps = taps.astype(self.dtype)
         y = sum(tap[None, None] * seen[:, i * self.dilation :][:, :length] for i, tap in enumerate(taps))
-        y = nn.relu(nn.Dense(2 * width, dtype=self.dtype, name="inner")(norm(y)))
-        y = nn.Dense(width, dtype=self.dtype, name="outer")(y)
+        y = nn.relu(nn.Dense(2 * width, **types, name="inner")(nn.LayerNorm(**types)(y)))
+        y = nn.Dense(width, **types, name="outer")(y)
         return x + Dropout(self.dropout)(y, train), seen[:, length:]
 
 
@@ -77,11 +80,13 @@ class CausalConv(nn.Module):
       hparams: Its sizes.
       labels: The number of labels.
       dtype: The type of activations and products. The logits are float32.
+      param_dtype: The type of the weights.
     """
 
     hparams: CausalConvHParams
     labels: int
     dtype: DTypeLike = jnp.float32
+    param_dtype: DTypeLike = jnp.float32
 
     stride = 4
 
@@ -108,20 +113,17 @@ class CausalConv(nn.Module):
     ) -> tuple[Float[Array, "B S K"], Float[Array, "B S D"], list[Array]]:
         """The logits, the features that they come from, and the next memory."""
         own, kept = self.hparams, []
+        dense = functools.partial(nn.Dense, dtype=self.dtype, param_dtype=self.param_dtype)
+        norm = functools.partial(nn.LayerNorm, dtype=self.dtype, param_dtype=self.param_dtype)
         x = (features / 4 + 1).astype(self.dtype)  # Log-mel energies then lie around 0.
         for past, bands in zip(memory, (5, 3), strict=False):
             seen = jnp.concatenate([past, x], axis=1)
             kept.append(seen[:, x.shape[1] :])
-            x = nn.relu(
-                nn.Dense(own.front_channels, dtype=self.dtype)(_patches(seen, past.shape[1] + 2, bands))
-            )
-        x = nn.LayerNorm(dtype=self.dtype)(nn.Dense(own.width, dtype=self.dtype)(x.reshape(*x.shape[:2], -1)))
+            x = nn.relu(dense(own.front_channels)(_patches(seen, past.shape[1] + 2, bands)))
+        x = norm()(dense(own.width)(x.reshape(*x.shape[:2], -1)))
         for past, dilation in zip(memory[2:], own.dilations, strict=True):
-            x, seen = Block(dilation, own.dropout, self.dtype)(x, past, train)
+            x, seen = Block(dilation, own.dropout, self.dtype, self.param_dtype)(x, past, train)
             kept.append(seen)
-        x = nn.LayerNorm()(x)
-        return (
-            nn.Dense(self.labels, kernel_init=nn.initializers.normal(0.02), name="logits")(x) + _PRIOR,
-            x,
-            kept,
-        )
+        x = norm(dtype=jnp.float32)(x)
+        head = dense(self.labels, dtype=jnp.float32, kernel_init=nn.initializers.normal(0.02), name="logits")
+        return head(x) + _PRIOR, x, kept

@@ -1,8 +1,14 @@
-"""A small network that tells speech from other sound. Transcription listens only where it finds speech."""
+"""A small network that tells speech from other sound."""
+
+import functools
+from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
+from flax.traverse_util import unflatten_dict
 
+from jaxspeech import pretrained
 from jaxspeech.audio import features
 from jaxspeech.audio.features import FeatureHParams, Waveforms
 from jaxspeech.audio.whisper_window import SAMPLE_RATE
@@ -27,3 +33,21 @@ class SpeechFinder(nn.Module):
         for dilation in _DILATIONS:
             x += nn.Conv(_WIDTH, 3, kernel_dilation=dilation)(nn.relu(nn.LayerNorm()(x)))
         return nn.Dense(1)(nn.relu(nn.LayerNorm()(x)))[..., 0]
+
+
+def chance_of_speech(waveform: Waveforms) -> Float[Array, "B S"]:
+    """The probabilities from the finder that ships in the package."""
+    return _probabilities(_shipped(), waveform)
+
+
+@jax.jit
+def _probabilities(variables: Any, waveform: Waveforms) -> Any:
+    with jax.default_matmul_precision("float32"):
+        return jax.nn.sigmoid(SpeechFinder().bind(variables)(spectrogram(waveform)))
+
+
+@functools.cache
+def _shipped() -> Any:
+    from safetensors.numpy import load
+
+    return jax.device_put(unflatten_dict(load(pretrained.SPEECH_FINDER.read_bytes()), sep="."))

@@ -117,6 +117,42 @@ _CAUSAL = {name: value for name, value in _SHORT.items() if name != "batch_norm_
 }
 _add_set("causal_conv_base", "A short recipe for clips and streams.", _CAUSAL)
 
+_ROOMS = _CAUSAL | {
+    "words": EIGHT_WORDS,
+    "front_channels": 24,
+    "width": 160,
+    "dilations": [1, 1, 2, 1, 2, 1, 3, 4],
+    "frame_step": 160,
+    "context_ms": 1280,
+    "tail_ms": 240,
+    "hop_ms": 80,
+    "long_clips": "loudest",
+    "balance_words": True,
+    "stand_in_negatives": False,
+    "negative_share": 0.3,
+    "unknown_share": 0.22,
+    "silence_share": 0.07,
+    "reversed_share": 0.05,
+    "unknown_penalty": 0,
+    "synthesised_noise_share": 0.5,
+    "shift_ms": 100,
+    "speed_change": 0.12,
+    "gain_db": 14,
+    "noise_prob": 0.6,
+    "noise_snr_db": 0,
+    "talker_prob": 0.45,
+    "talker_snr_db": 4,
+    "reverb_prob": 0.25,
+    "lowpass_prob": 0.12,
+    "highpass_prob": 0.2,
+    "colour_db": 5,
+    "batch_size": 64,
+    "learning_rate": 2e-3,
+    "weight_decay": 0.1,
+    "train_steps": 3000,
+}
+_add_set("causal_conv_pretrained", "The recipe of the model that ships in the package.", _ROOMS)
+
 _PRETRAINED = _STREAMS | {
     "words": EIGHT_WORDS,
     "train_steps": 30_000,

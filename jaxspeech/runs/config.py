@@ -26,7 +26,8 @@ from jaxspeech.parallel.devices import Devices
 from jaxspeech.parallel.sharding import ShardingHParams
 from jaxspeech.recipes.catalogue import MODELS, SETS, Use, first_member, members, use_of
 from jaxspeech.storage import PathLike
-from jaxspeech.tasks.base import Task
+from jaxspeech.tasks.base import Task, Variables
+from jaxspeech.tasks.distillation import DistillationHParams
 from jaxspeech.tasks.mixed import Mixed
 from jaxspeech.training.loop import LoopHParams
 from jaxspeech.training.optimizers import OptimizerHParams, WeightHParams, make_optimizer
@@ -35,7 +36,15 @@ from jaxspeech.training.step import TrainStep
 from jaxspeech.training.stopping import StoppingHParams
 from jaxspeech.training.trainer import Trainer
 
-_TRAINING = (OptimizerHParams, WeightHParams, ScheduleHParams, LoopHParams, StoppingHParams, ShardingHParams)
+_TRAINING = (
+    OptimizerHParams,
+    WeightHParams,
+    ScheduleHParams,
+    DistillationHParams,
+    LoopHParams,
+    StoppingHParams,
+    ShardingHParams,
+)
 TRAINING_ONLY = frozenset(HParams(group() for group in (*_TRAINING, MixtureHParams)).values())
 
 
@@ -50,6 +59,7 @@ class Config:
       fingerprint_version: The hash's version. Version 1 decoded lossy audio to slightly different samples.
       usr_dir: The folder of the user's own code that was loaded, if one was.
       choices: For each kind of device that it has trained on, the `precision` and any `attention_kernel`.
+      teacher: A hash of the weights that it is distilled from, if it is.
       use: The model's module.
       task: The task's class.
       data_is_given: Whether `data_dir` comes from the user, and not from a stored run.
@@ -66,6 +76,7 @@ class Config:
     usr_dir: str | None = None
     choices: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
     fingerprint_version: int = 1
+    teacher: str | None = None
     use: Use = dataclasses.field(kw_only=True)
     task: type[Task] = dataclasses.field(kw_only=True)
     data_is_given: bool = dataclasses.field(default=False, kw_only=True)
@@ -114,7 +125,7 @@ class Config:
     def identity(self) -> dict[str, Any]:
         """What must stay the same when the run is resumed."""
         named = {"problem": self.problem, "model": self.model, "random_seed": self.random_seed}
-        return named | self.hparams.identity()
+        return named | {"teacher": self.teacher} | self.hparams.identity()
 
     def for_every_host(self) -> dict[str, Any]:
         """What may change on resuming, but must be alike on hosts that take their steps together."""
@@ -226,9 +237,13 @@ class Config:
         return self.choices_on(devices).get("precision", usual)
 
     def make_trainer(
-        self, assets: Assets, devices: Devices, optimizer: optax.GradientTransformation | None = None
+        self,
+        assets: Assets,
+        devices: Devices,
+        optimizer: optax.GradientTransformation | None = None,
+        teacher: tuple[Task, Variables] | None = None,
     ) -> Trainer:
-        """`optimizer` is the user's own, which has its own learning rate."""
+        """`optimizer` is the user's own, which has its own learning rate. `teacher` is for distillation."""
         values, precision = self.hparams.values(), self.precision(devices)
         settled = {name: x for name, x in self.choices_on(devices).items() if values.get(name) == "auto"}
         hparams = self.hparams.replace(settled)
@@ -247,6 +262,8 @@ class Config:
             accumulate=hparams[ShardingHParams].accumulate,
             keeps_statistics=not hparams[ScheduleHParams].learning_rate,
             gather_on=devices.mesh if hparams[ShardingHParams].fully_sharded else None,
+            teacher=teacher[0] if teacher else None,
+            distillation=hparams[DistillationHParams],
         )
         return Trainer(
             step,
@@ -255,6 +272,7 @@ class Config:
             seed=self.random_seed,
             schedule=None if optimizer else self.make_schedule(),
             precision=precision,
+            teacher=teacher[1] if teacher else None,
             steps_per_dispatch=hparams[LoopHParams].steps_per_dispatch
             or (1 if devices.platform == "cpu" else 8),
         )

@@ -21,6 +21,7 @@ from jaxspeech.runs.calibrating import calibrate
 from jaxspeech.runs.choosing import choose, remember
 from jaxspeech.runs.config import Config
 from jaxspeech.runs.configuring import configure
+from jaxspeech.runs.distilling import taught_assets, with_teacher
 from jaxspeech.runs.folder import RunFolder
 from jaxspeech.runs.run import Run, as_run, opened
 from jaxspeech.runs.warm_start import inherited_assets, warm_state
@@ -55,6 +56,7 @@ def train(
     freeze: str | Sequence[str] | None = None,
     mesh: MeshLike = None,
     warm_start_from: Run | PathLike | None = None,
+    distill_from: Run | PathLike | None = None,
     callbacks: Callback | Sequence[Callback] = (),
     on_metrics: Callable[[Row], None] | None = None,
 ) -> Run:
@@ -84,6 +86,7 @@ def train(
       freeze: Parts of the model that are not trained, named as in `run.variables["params"]`.
       mesh: Such as `"data=2,model=4"`. By default every visible device takes a share of the batch.
       warm_start_from: A run or checkpoint whose model, weights and vocabulary a new run starts from.
+      distill_from: A run of the same task, whose probabilities are learnt too. Give it again to resume.
       callbacks: Functions that get a `Progress` at each logged step. One that returns True stops training.
       on_metrics: Called with each row of `metrics.jsonl` as it is written.
 
@@ -108,6 +111,7 @@ def train(
         optimizer=optimizer,
         mesh=mesh,
         warm_start_from=warm_start_from,
+        distill_from=distill_from,
     )
     training.fit(on_metrics=on_metrics, callbacks=[callbacks] if callable(callbacks) else callbacks)
     return Run(training.folder.path, mesh=training.trainer.devices.mesh)
@@ -145,6 +149,7 @@ class Training:
         optimizer: optax.GradientTransformation | None = None,
         mesh: MeshLike = None,
         warm_start_from: Run | PathLike | None = None,
+        distill_from: Run | PathLike | None = None,
         **options: Any,
     ) -> None:
         cache_compilations()
@@ -160,16 +165,18 @@ class Training:
                 raise UserError(
                     f"{config.model} cannot be trained; `jaxspeech {maker}` makes it, and adds to it"
                 )
-            devices = Devices(mesh)
+            teacher = opened(as_run(distill_from)) if distill_from else None
+            given = config.hparams.resolve(options.get("hparams"))
+            config, devices = with_teacher(config, teacher, stored, given), Devices(mesh)
             sharding.check(devices.mesh, config.traits, config.hparams.values())
         hosts.check_agreement({**config.identity(), **config.for_every_host(), "mesh": str(devices)})
         with hosts.together():
             if stored:
                 self._check_same_run(stored, config)
-                given = config.hparams.resolve(options.get("hparams"))
                 data = stored_data.read(folder.path, stored, folder.read_assets(), config, given)
             else:
-                data = config.make_problem(inherited_assets(warm, config) if warm else None)
+                assets = inherited_assets(warm, config) if warm else None
+                data = config.make_problem(taught_assets(teacher, assets) if teacher else assets)
             self._data = data
             if stored and not stored.accepts(data):
                 raise UserError(
@@ -181,9 +188,12 @@ class Training:
         choices = hosts.gather(choices)[0]  # The chief's, since timings differ between hosts.
         with hosts.together():
             self.config = remember(config, choices, devices)
-            self.trainer = self.config.make_trainer(data.assets, devices, optimizer)
+            taught_by = (teacher.task, teacher.on_host()) if teacher else None
+            self.trainer = self.config.make_trainer(data.assets, devices, optimizer, taught_by)
             if config.model in MODELS.own:
                 self.trainer.task.check()
+            if teacher:
+                self.trainer.trace()  # So that a teacher which does not fit is refused before any writing.
             self._feed = Feed(data, config.random_seed, self.trainer)
         hosts.check_agreement({"data": data.fingerprint[:8], "a run in output_dir": bool(stored)})
         self._warm_state = warm_state(warm, self.config, data.assets, self.trainer) if warm else None

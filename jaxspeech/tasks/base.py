@@ -217,6 +217,23 @@ class Task(abc.ABC):
         """A warm start's variables, from those of a run with `assets`."""
         return source
 
+    @classmethod
+    def shared_with_student(cls, assets: Assets) -> Assets:
+        """The assets that a run which is distilled from this one must have too."""
+        return cls.inherited(assets)
+
+    def teacher_logits(
+        self, teacher: Self, variables: Variables, carry: Any, batch: Batch, *, key: jax.Array
+    ) -> tuple[jax.Array, Any]:
+        """For distillation: the teacher's logits for what `loss` sees with this key, and its next carry.
+
+        `variables` and `carry` are the teacher's. `loss` then finds `teacher` in its batch, and calls
+        `distilled`.
+        """
+        raise UserError(
+            f"the task {type(self).__name__} has no method teacher_logits, so it takes no teacher"
+        )
+
     def weights(self, variables: Variables) -> Weights | None:
         """What `export` writes as safetensors, if not the variables by name and the assets."""
         return None

@@ -9,7 +9,7 @@ import numpy as np
 import optax
 
 from jaxspeech.models.phone_recogniser import Phones
-from jaxspeech.models.phrase_matcher import Matcher
+from jaxspeech.models.phrase_matcher import UNUSED, Matcher
 from jaxspeech.ops.padding import round_up
 from jaxspeech.parallel.rows import Batch
 from jaxspeech.tasks.base import Outcome, Task, Variables
@@ -36,11 +36,12 @@ class Kind(NamedTuple):
 class Fitting(Task):
     """Logistic regression on the best score in each example."""
 
-    def __init__(self, matcher: Matcher) -> None:
-        self.model = matcher
+    def __init__(self, matcher: Matcher, width: int) -> None:
+        self.model, self._width = matcher, width
 
     def init(self, key: jax.Array) -> Variables:
-        raise NotImplementedError("fitting starts from an untaught chain")
+        """Chains of no phones. `fit` starts from a phrase's instead."""
+        return matching.untaught([[UNUSED] * self.model.states] * self.model.phrases, self._width)
 
     def loss(self, variables: Variables, carry: Any, batch: Batch, *, key: Any) -> tuple[jax.Array, Outcome]:
         params, memory = variables["params"], self.model.initial_memory(len(batch["label"]))
@@ -53,10 +54,10 @@ class Fitting(Task):
 
 
 @functools.cache
-def _step(matcher: Matcher) -> tuple[TrainStep, Any]:
+def _step(matcher: Matcher, width: int) -> tuple[TrainStep, Any]:
     scaled = optax.stateless(lambda updates, _: {name: _SCALES[name] * x for name, x in updates.items()})
     step = TrainStep(
-        Fitting(matcher), optax.chain(optax.adam(optax.linear_schedule(_RATE, 0, _STEPS)), scaled)
+        Fitting(matcher, width), optax.chain(optax.adam(optax.linear_schedule(_RATE, 0, _STEPS)), scaled)
     )
     return step, jax.jit(step)
 
@@ -64,14 +65,12 @@ def _step(matcher: Matcher) -> tuple[TrainStep, Any]:
 def fit(untaught: Any, kinds: Sequence[Kind], rng: np.random.Generator) -> Any:
     """The variables of a matcher of one chain."""
     kinds = [kind for kind in kinds if kind.examples]
-    every, labels = (
-        [x for kind in kinds for x in kind.examples],
-        [x.is_phrase for x in kinds for _ in x.examples],
-    )
+    every = [x for kind in kinds for x in kind.examples]
+    labels = np.array([kind.is_phrase for kind in kinds for _ in kind.examples], np.float32)
     chances = np.array([kind.share / len(kind.examples) for kind in kinds for _ in kind.examples])
     chances /= chances.sum()
     frames = round_up(max(len(x.logits) for x in every), 32)
-    step, compiled = _step(matching.matcher_for(untaught))
+    step, compiled = _step(matching.matcher_for(untaught), every[0].features.shape[1])
     middle = np.median(
         matching.best_scores(untaught, [every[i] for i in rng.choice(len(every), 64, p=chances)])
     )
@@ -79,7 +78,5 @@ def fit(untaught: Any, kinds: Sequence[Kind], rng: np.random.Generator) -> Any:
     for _ in range(_STEPS):
         chosen = rng.choice(len(every), _BATCH, p=chances)
         logits, features = matching.stacked([every[i] for i in chosen], frames)
-        state, _ = compiled(
-            state, {"logits": logits, "features": features, "label": np.array(labels, np.float32)[chosen]}, 0
-        )
+        state, _ = compiled(state, {"logits": logits, "features": features, "label": labels[chosen]}, 0)
     return jax.device_get(state.variables)

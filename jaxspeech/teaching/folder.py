@@ -43,6 +43,8 @@ def read(data_dir: epath.Path, labels: Sequence[str], kept: Sequence[str]) -> Re
         raise UserError(f"in {data_dir}, {abridged(sorted(strangers))} {verb} no phrase; {layout}")
     if not names:
         raise MissingDataError(f"{data_dir} has no audio files; {layout}")
+    for label in (label for label in kept if places[plain_name(label)]):
+        log.info("%r is kept as it was, so its takes are not used; name it again to teach it anew", label)
     present = {plain_name(child.name) for child in data_dir.iterdir() if child.is_dir()}
     for label in (label for label in labels if not found.takes[label]):
         if plain_name(label) in present:

@@ -1,7 +1,7 @@
 """Setting a phrase's bars on audio that it was not fitted to, and saying what to expect of it."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -34,6 +34,15 @@ _AWAKE = 0.04
 _LEAST_RECALL, _GOOD_RECALL = 0.5, 0.8
 
 
+def _bar(scores: Callable[[Sequence[Phones]], np.ndarray], held: Examples, unwanted: list[float]) -> float:
+    """A score between those of the near misses and of the phrase, and if possible above the `unwanted`."""
+    own_median = min(np.median(scores(x.careful)) for x in (held.said, held.takes) if x.careful)
+    shares = _WITH_TAKES if held.take_count >= _ENOUGH_TAKES else _WITHOUT_TAKES, _HIGHEST
+    rivals = [np.quantile(scores(held.rivals.careful), 0.9)] if held.rivals.careful else []
+    limits = np.interp(shares, [0, 1], [np.median(scores(held.near_misses.careful)), own_median])
+    return float(np.clip(max([*unwanted, *rivals], default=-math.inf), *limits))
+
+
 class Trial:
     """A fitted phrase on its held-out audio.
 
@@ -63,12 +72,7 @@ class Trial:
         ranked = sorted(score for score, _ in verified(speech))[-_RANK]
         once_an_hour = ranked + _REAL_SPEECH + _TAIL * math.log(_RANK * 60 / self._minutes["synthesised"])
         in_own, in_learnt = verified(own), verified(learnt)
-        own_median = min(np.median(scores(x.careful)) for x in (held.said, held.takes) if x.careful)
-        shares = _WITH_TAKES if held.take_count >= _ENOUGH_TAKES else _WITHOUT_TAKES, _HIGHEST
-        unwanted = [score + _TAIL for score, _ in in_own + in_learnt]
-        unwanted += [np.quantile(scores(held.rivals.careful), 0.9)] if held.rivals.careful else []
-        limits = np.interp(shares, [0, 1], [np.median(scores(held.near_misses.careful)), own_median])
-        bar = np.clip(max(unwanted, default=-math.inf), *limits)
+        bar = _bar(scores, held, [score + _TAIL for score, _ in in_own + in_learnt])
         bar = max(bar, once_an_hour - _TAIL * math.log(_PER_HOUR))
 
         frames = np.concatenate([matching.trace(chains.quick, part.quick)[0] for part in speech])

@@ -105,13 +105,15 @@ def learn(
         parts = (other_sound.select(other, held_out=False, own=own) for own in (False, True))
         return [other_sound.suspects(each, quick, stage.window) for each in parts]
 
+    def untaught(heard: list[Phones]) -> Any:
+        return matching.untaught([phrase.chain], heard[0].features.shape[1])
+
     def fit(said: list[Phones], real: list[Phones], *others: tuple[list[Phones], float]) -> Any:
         kinds = [Kind(said, True, 6 if real else 18), Kind(real, True, 14)]
         kinds += [Kind(heard, False, share) for heard, share in others]
-        return fitting.fit(matching.untaught([phrase.chain], said[0].features.shape[1]), kinds, rng)
+        return fitting.fit(untaught(said), kinds, rng)
 
-    untaught = matching.untaught([phrase.chain], trained.said.quick[0].features.shape[1])
-    shipped, own = ([x.quick for x in each] for each in suspects(untaught))
+    shipped, own = ([x.quick for x in each] for each in suspects(untaught(trained.said.quick)))
     quick = fit(trained.said.quick, trained.takes.quick, (shipped, 12), (own, 6))
     shipped, own = (stage.verify([x.window for x in each]) for each in suspects(quick))
     close = (trained.near_misses.careful, 14), (trained.rivals.careful, 8), (trained.halves.careful, 3)

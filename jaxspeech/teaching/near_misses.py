@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from jaxspeech.text import phones
-from jaxspeech.text.phones import PHONES, Phone
+from jaxspeech.text.phones import PHONES, STRESS, Phone
 
 _ONSETS = "b d f ɡ h k l m n p ɹ s t v w ʃ tʃ dʒ st sk tɹ kl bɹ fl pl kw".split()  # noqa: RUF001
 _VOWELS = "ɑː æ ʌ ɔː aʊ aɪ ɛ ɜː eɪ ɪ iː oʊ uː".split()  # noqa: RUF001
@@ -17,7 +17,6 @@ _ALIKE = [
     "ɑ ɔ ʌ ə æ aʊ,ɪ i ɛ eɪ ə,ʊ u oʊ ɔ ə,ɚ ə ʌ ɛ ɑ,ɛ æ".split(",")  # noqa: RUF001
 ]
 """Groups of phones that an accent or some noise can swap. Such a swap still counts as the phrase."""
-_STRESS = "ˈ"  # noqa: RUF001
 
 Edit = Callable[[list[Phone], np.random.Generator], str]
 
@@ -36,7 +35,7 @@ def accented(ipa: str, rng: np.random.Generator) -> str:
     place = rng.choice([place for place, phone in enumerate(said) if phone.is_vowel])
     number, spelling = said[place]
     near = [x for group in _ALIKE if PHONES[number] in group for x in group] or [PHONES[number]]
-    marks = "".join(mark for mark in f" {_STRESS}" if mark in spelling)
+    marks = "".join(mark for mark in f" {STRESS}" if mark in spelling)
     return _spelt(said[:place]) + marks + str(rng.choice(near)) + _spelt(said[place + 1 :])
 
 
@@ -60,7 +59,7 @@ def _spelt(said: Sequence[Phone]) -> str:
 
 
 def _syllable(rng: np.random.Generator, stressed: bool = True) -> str:
-    return f"{rng.choice(_ONSETS)}{_STRESS * stressed}{rng.choice(_VOWELS)}{rng.choice(_CODAS)}"
+    return f"{rng.choice(_ONSETS)}{STRESS * stressed}{rng.choice(_VOWELS)}{rng.choice(_CODAS)}"
 
 
 def _cut(said: list[Phone], rng: np.random.Generator) -> int:
@@ -81,7 +80,7 @@ def _other_ending(said: list[Phone], rng: np.random.Generator) -> str:
     last = max(place for place, phone in enumerate(said) if phone.is_vowel)
     if rng.random() < 0.5:
         return f"{_beginning(said, rng)} {_syllable(rng)}"
-    stress = _STRESS * (_STRESS in said[last].spelling)
+    stress = STRESS * (STRESS in said[last].spelling)
     gap = " " * (" " in said[last].spelling)
     return f"{_spelt(said[:last])}{gap}{stress}{rng.choice(_VOWELS)}{rng.choice(_CODAS[3:])}"
 
@@ -92,7 +91,7 @@ def _other_beginning(said: list[Phone], rng: np.random.Generator) -> str:
 
 def _stressed(said: list[Phone], rng: np.random.Generator) -> int:
     vowels = [place for place, phone in enumerate(said) if phone.is_vowel]
-    return rng.choice([place for place in vowels if _STRESS in said[place].spelling] or vowels)
+    return rng.choice([place for place in vowels if STRESS in said[place].spelling] or vowels)
 
 
 def _rhyme(said: list[Phone], rng: np.random.Generator) -> str:
@@ -106,7 +105,7 @@ def _rhyme(said: list[Phone], rng: np.random.Generator) -> str:
 
 def _other_vowel(said: list[Phone], rng: np.random.Generator) -> str:
     place = _stressed(said, rng)
-    vowel = " " * (" " in said[place].spelling) + _STRESS + str(rng.choice(_VOWELS))
+    vowel = " " * (" " in said[place].spelling) + STRESS + str(rng.choice(_VOWELS))
     return _spelt(said[:place]) + vowel + _spelt(said[place + 1 :])
 
 

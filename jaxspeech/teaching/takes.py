@@ -14,7 +14,7 @@ from jaxspeech.models.phone_recogniser import LONGEST_WINDOW, OUTPUT_SAMPLES, Ph
 from jaxspeech.models.phrase_matcher import BLANK, chain
 from jaxspeech.teaching import matching, phrases
 from jaxspeech.teaching.recogniser import Recognisers
-from jaxspeech.text.phones import PHONES, VOWELS
+from jaxspeech.text.phones import PHONES, STRESS, VOWELS
 
 MARGIN = 6
 """Frames that are kept before a take's first phone and after its last."""
@@ -125,7 +125,7 @@ def _as_said(phrase: phrases.Phrase, every: Sequence[_Channel]) -> phrases.Phras
     if np.median(by_file[:, 0]) >= _OTHER_SOUND or not best:
         return phrase
     stress = next(place for place, phone in enumerate(choices[best]) if phone <= len(VOWELS))
-    spelt = ("ˈ" * (place == stress) + PHONES[phone] for place, phone in enumerate(choices[best]))  # noqa: RUF001
+    spelt = (STRESS * (place == stress) + PHONES[phone] for place, phone in enumerate(choices[best]))
     return phrase._replace(sounds=("".join(spelt),))
 
 

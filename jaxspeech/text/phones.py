@@ -7,6 +7,8 @@ VOWELS = "ɑ æ ʌ ə ɔ aʊ aɪ ɛ ɚ eɪ ɪ i oʊ ɔɪ ʊ u".split()  # noqa: 
 CONSONANTS = "b tʃ d ð f ɡ h dʒ k l m n ŋ p ɹ s ʃ t θ v w j z ʒ".split()  # noqa: RUF001
 PHONES = ("", *VOWELS, *CONSONANTS)
 """By number. The first is CTC's blank, which stands for no new phone."""
+STRESS = "ˈ"  # noqa: RUF001
+"""The mark before a stressed vowel."""
 
 _VARIANTS = dict(
     pair.split("=")

@@ -16,6 +16,7 @@ from jaxspeech.errors import UserError, unknown_name
 from jaxspeech.parallel import sharding
 from jaxspeech.parallel.rows import Batch
 from jaxspeech.tasks.base import Outcome, Sums, Task, Variables
+from jaxspeech.tasks.distillation import DistillationHParams, Taught
 from jaxspeech.training.state import TrainState, flatten
 
 
@@ -42,6 +43,8 @@ class TrainStep:
       freeze: Parts of the model that stay as they are: the starts of dotted names, with shell wildcards.
       keeps_statistics: Leave every collection but `params`, such as a batch norm's statistics, as it is.
       gather_on: If the variables are fully sharded, their mesh.
+      teacher: For distillation, the task of the model to learn from. Each call is given its variables.
+      distillation: How much is learnt from that.
     """
 
     task: Task
@@ -52,6 +55,8 @@ class TrainStep:
     freeze: tuple[str, ...] = ()
     keeps_statistics: bool = False
     gather_on: Mesh | None = None
+    teacher: Task | None = None
+    distillation: DistillationHParams = DistillationHParams()
 
     def init(self, seed: Any, rows: int) -> TrainState:
         """The first state, for batches of `rows` examples."""
@@ -64,13 +69,18 @@ class TrainStep:
             step=jnp.zeros((), jnp.int32),
             variables=variables,
             optimizer=self.optimizer.init(self._trained(variables["params"])),
-            carry=self.task.initial_carry(rows),
+            carry=self.initial_carry(rows),
             average=variables if self.ema_decay else None,
             feedback=self.task.initial_feedback(),
         )
 
+    def initial_carry(self, rows: int) -> Any:
+        """The task's, or a pair of that and the teacher's."""
+        own = self.task.initial_carry(rows)
+        return (own, self.teacher.initial_carry(rows)) if self.teacher else own
+
     def __call__(
-        self, state: TrainState, batch: Batch, seed: Any, schedule: Any = None
+        self, state: TrainState, batch: Batch, seed: Any, schedule: Any = None, teacher: Any = None
     ) -> tuple[TrainState, Sums]:
         """The next state, and the task's sums with `grad_norm`.
 
@@ -78,8 +88,10 @@ class TrainStep:
         """
         extra = {"learning_rate": schedule(state.step)} if schedule else {}
         key = jax.random.fold_in(_key(seed, 1), state.step)
-        gradient_of = self.task.gradients if self.accumulate == 1 else self._accumulated_gradients
-        gradients, norms, outcome = gradient_of(self._gathered(state.variables), state.carry, batch, key=key)
+        gradient_of = self._gradients if self.accumulate == 1 else self._accumulated_gradients
+        gradients, norms, outcome = gradient_of(
+            self._gathered(state.variables), state.carry, batch, key, teacher
+        )
         # Without gathering, a table's gradient is made by gathering the batch.
         gradients, params = self._trained(self._gathered(gradients)), self._trained(state.variables["params"])
         update, average = optax.with_extra_args_support(self.optimizer).update, state.average
@@ -97,13 +109,13 @@ class TrainStep:
         return TrainState(state.step + 1, variables, optimizer, outcome.carry, average, feedback), sums
 
     def repeated(
-        self, state: TrainState, batches: Batch, count: jax.Array, seed: Any, schedule: Any
+        self, state: TrainState, batches: Batch, count: jax.Array, seed: Any, schedule: Any, teacher: Any
     ) -> tuple[TrainState, Sums]:
         """An update for each of the first `count` of `batches`, which are stacked. The sums are totals.
 
         The count is an argument, so a short call before a checkpoint runs the same program.
         """
-        step: Any = functools.partial(self, seed=seed, schedule=schedule)
+        step: Any = functools.partial(self, seed=seed, schedule=schedule, teacher=teacher)
 
         def batch(index: Any) -> Batch:
             return jax.tree.map(lambda x: x[index], batches)
@@ -119,8 +131,19 @@ class TrainStep:
         zeros = optax.tree.zeros_like(step.eval_shape(state, batch(0))[1])
         return jax.lax.fori_loop(0, count, add_step, (state, zeros))
 
+    def _gradients(
+        self, variables: Variables, carry: Any, batch: Batch, key: jax.Array, teacher: Any
+    ) -> tuple[Any, Mapping[str, jax.Array], Outcome]:
+        if not self.teacher:
+            return self.task.gradients(variables, carry, batch, key=key)
+        with jax.named_scope("teacher"):
+            logits, memory = self.task.teacher_logits(self.teacher, teacher, carry[1], batch, key=key)
+        taught = {**batch, "teacher": Taught(logits, self.distillation)}
+        gradients, norms, outcome = self.task.gradients(variables, carry[0], taught, key=key)
+        return gradients, norms, outcome._replace(carry=(outcome.carry, memory))
+
     def _accumulated_gradients(
-        self, variables: Variables, carry: Any, batch: Batch, *, key: jax.Array
+        self, variables: Variables, carry: Any, batch: Batch, key: jax.Array, teacher: Any
     ) -> tuple[Any, Mapping[str, jax.Array], Outcome]:
         """`task.gradients`, a part of the batch at a time. Only dropout and batch norm can tell.
 
@@ -131,7 +154,7 @@ class TrainStep:
         @jax.jit
         def one(others: Variables, own: Any) -> Any:
             key, carry, part = own
-            gradients, norms, outcome = self.task.gradients({**others, **params}, carry, part, key=key)
+            gradients, norms, outcome = self._gradients({**others, **params}, carry, part, key, teacher)
             gradients, norms = optax.tree.scale(self.task.share(part, batch), (gradients, norms))
             terms = gradients, jax.tree.map(jnp.square, norms), outcome.sums
             return terms, {**others, **outcome.changed}, outcome.carry

@@ -14,7 +14,7 @@ from jaxspeech.ops.padding import pad_rows
 from jaxspeech.ops.per_device import where_rows
 from jaxspeech.ops.precision import Precision
 from jaxspeech.parallel import allocator
-from jaxspeech.parallel.devices import Devices
+from jaxspeech.parallel.devices import Devices, put
 from jaxspeech.parallel.rows import Batch
 from jaxspeech.parallel.sharding import shardings
 from jaxspeech.tasks.base import Sums
@@ -34,6 +34,7 @@ class Placed(NamedTuple):
     steps: np.int32
     seed: np.uint32
     schedule: Schedule | None
+    teacher: Any
 
 
 class Trainer:
@@ -44,6 +45,7 @@ class Trainer:
       schedule: The learning rate, unless the optimiser has its own.
       precision: What the model computes in.
       steps_per_dispatch: The most batches that one call of `step` takes.
+      teacher: The variables of the step's teacher. Every device gets them whole.
     """
 
     def __init__(
@@ -56,14 +58,16 @@ class Trainer:
         schedule: Schedule | None = None,
         precision: Precision = "float32",
         steps_per_dispatch: int = 1,
+        teacher: Any = None,
     ) -> None:
         self._trimmer = allocator.Trimmer()
         self.task = step.task.computing_in(precision)
-        self._step = step = dataclasses.replace(step, task=self.task)
+        teaching = step.teacher and step.teacher.computing_in(precision)
+        self._step = step = dataclasses.replace(step, task=self.task, teacher=teaching)
         self.precision, self.steps_per_dispatch, self.schedule = precision, steps_per_dispatch, schedule
         self.devices = devices = Devices(devices.mesh, step.accumulate, deterministic=devices.deterministic)
         self._rows, self._padded_rows = rows, devices.padded(rows)
-        self._settings = np.uint32(seed), schedule
+        self._settings = np.uint32(seed), schedule, jax.tree.map(lambda x: put(x, devices.whole), teacher)
         self._shapes = jax.eval_shape(lambda: step.init(np.uint32(seed), rows))
         self.shardings = dataclasses.replace(
             shardings(self._shapes, devices.mesh, self.task.traits, fully_sharded=bool(step.gather_on)),
@@ -74,7 +78,7 @@ class Trainer:
             TrainStep.repeated,
             step,
             precision=precision,
-            in_shardings=(self.shardings, devices.stacked_rows, *[devices.whole] * 3),
+            in_shardings=(self.shardings, devices.stacked_rows, *[devices.whole] * 4),
             out_shardings=(self.shardings, devices.whole),
             donate_argnums=0,
         )
@@ -146,7 +150,7 @@ class Trainer:
         return dataclasses.replace(state, **afresh(state.variables))
 
     def _placed_shapes(self) -> TrainState:
-        carry = jax.eval_shape(lambda: self.task.initial_carry(self._padded_rows))
+        carry = jax.eval_shape(lambda: self._step.initial_carry(self._padded_rows))
         return states.with_shardings(dataclasses.replace(self._shapes, carry=carry), self.shardings)
 
     def _lacking(self, arrays: Mapping[str, Any]) -> tuple[str, ...]:

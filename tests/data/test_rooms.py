@@ -1,5 +1,7 @@
 """Training batches with other talkers, measured rooms and context."""
 
+import shutil
+
 import numpy as np
 import pytest
 
@@ -33,11 +35,26 @@ def test_the_users_talkers_rooms_and_noises_reach_the_batch_and_the_fingerprint(
     assert own.fingerprint != problem(clips, **chances).fingerprint
 
 
-def test_context_leaves_the_clips_as_they_are_and_keeps_an_earlier_word_away_from_them(clips):
+def test_context_keeps_each_word_whole_and_an_earlier_keyword_out_of_what_is_scored(clips):
     plain, longer = (dict(problem(clips, tail_ms=0, context_ms=ms).train_batches(0)[0]) for ms in (0, 1500))
-    np.testing.assert_array_equal(longer["audio"][:, 24_000:], plain["audio"])
-    before = longer["audio"][longer["label"] != 2, :24_000]
-    assert 0.05 < before.any(1).mean() < 0.5 and not before[:, -6400:].any()
+    words, places = longer["label"] != 2, []
+    for clip, row, unscored in zip(
+        plain["audio"][words], longer["audio"][words], longer["unscored"][words], strict=True
+    ):
+        np.testing.assert_array_equal(np.trim_zeros(row[unscored:]), np.trim_zeros(clip))
+        assert not row[max(unscored - 4800, 0) : unscored].any()
+        places.append(len(np.trim_zeros(row, "b")) - len(np.trim_zeros(clip, "b")))
+    assert 0.05 < (longer["unscored"] > 0).mean() < 0.5 and 0.05 < np.mean(np.array(places) < 24_000) < 0.5
+
+
+def test_balanced_words_take_turns_however_many_clips_they_have(clips, tmp_path):
+    uneven = shutil.copytree(clips, tmp_path / "clips")
+    for path in sorted((uneven / "fall").iterdir())[5:]:
+        path.unlink()
+    plain, even = (
+        np.bincount(problem(uneven, balance_words=x).train_batches(0)[0]["label"]) for x in (False, True)
+    )
+    assert abs(even[0] - even[1]) <= 1 and plain[0] > 2 * plain[1]
 
 
 def test_folders_that_would_not_be_used_and_silent_rooms_are_refused(clips, tmp_path):

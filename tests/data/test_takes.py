@@ -4,13 +4,11 @@ import numpy as np
 import pytest
 import soundfile
 
-import jaxspeech
 from jaxspeech import UserError
 from jaxspeech.audio import clips
 from jaxspeech.data.recordings import speech
 from jaxspeech.tasks.keywords import report
 from jaxspeech.tasks.keywords.word_search import WordSearch
-from tests import tiny
 from tests.data.test_keywords import load
 from tests.test_pretrained import CLIPS, HUM, KNOCK, PAUSE
 
@@ -31,14 +29,6 @@ def teach(folder, takes, hparams=""):
 
 def energy(samples):
     return np.square(samples, dtype=float).sum()
-
-
-def test_the_listener_is_the_pretrained_model():
-    audio = np.stack([WORDS[0], clips.window(KNOCK, 0, 16_000), HUM, PAUSE])
-    results = jaxspeech.load("pretrained", mesh=tiny.one_device()).predict(list(audio))
-    chances = np.asarray(speech.chance_of_speech()(audio / np.float32(32768)))
-    # `predict` also takes `unknown_penalty` from a logit.
-    assert chances == pytest.approx([1 - result.probabilities["silence"] for result in results], abs=0.05)
 
 
 @pytest.mark.parametrize("centred", [True, False])

@@ -8,9 +8,9 @@ from etils import epath
 
 import jaxspeech
 from experiments.pretrained import gather, pack, sources, synthesise, vocabulary
-from jaxspeech.audio import files, synthesis
+from jaxspeech.audio import files
 from jaxspeech.recipes.keywords import EIGHT_WORDS
-from tests import tiny
+from tests import tiny, whistles
 
 WORDS = [f"{first}{second}x" for first in "bcdfgh" for second in "aeiouy"]
 
@@ -22,7 +22,7 @@ def synthesised(tmp_path_factory):
 
     def say(text, rng):
         said.append(text[:-1])
-        return synthesis.say("dip", 0, 0)
+        return whistles.say("dip", 0, 0)
 
     lines = [*WORDS, "I know, you are happy", "Turn LEFT now; the 3 caf\u00e9s", "the end."]
     (folder / "text").write_text("\n".join(lines), encoding="utf-8")
@@ -73,7 +73,7 @@ def test_a_packed_run_predicts_the_same_and_names_no_place(train, clips, cli, tm
     flags = f"--run={run.path}", f"--output={tmp_path}/packed"
     assert cli(pack, *flags).status == 0
     packed = jaxspeech.load(tmp_path / "packed", mesh=tiny.one_device())
-    sounds = [synthesis.say(word, 0, 0) for word in ("rise", "fall")]
+    sounds = [whistles.say(word, 0, 0) for word in ("rise", "fall")]
     np.testing.assert_array_equal(
         *([list(result.probabilities.values()) for result in own.predict(sounds)] for own in (run, packed))
     )
@@ -93,7 +93,7 @@ def test_the_recognisers_vocabulary_lists_what_was_said_and_no_kept_out_word(cli
 
     def say(text, rng):
         said.append(text[:-1])
-        return synthesis.say("dip", 0, 0)
+        return whistles.say("dip", 0, 0)
 
     (tmp_path / "text").write_text("\n".join([*WORDS, "smart computer"]))
     monkeypatch.setattr(vocabulary, "ENGINES", {"tone": synthesise.Engine(say, 1, 1)})

@@ -14,15 +14,15 @@ import tarfile
 import tempfile
 
 import jaxspeech
-from jaxspeech.audio import synthesis
 from jaxspeech.audio.sound import Sound
-from tests import tiny
+from tests import tiny, whistles
 
 FOLDER = pathlib.Path(__file__).with_name("stored")
-FAMILIES = ("keyword_cnn", "bc_resnet", "transformer_xl", "seq2seq", "transformer", "whisper")
+FAMILIES = ("keyword_cnn", "bc_resnet", "causal_conv", "transformer_xl", "seq2seq", "transformer", "whisper")
 # Clips padded with exact zeros, Muon on matrices this small, and a high rate would each magnify rounding.
 CHANGES = {
-    "bc_resnet": {"clip_samples": 1600, "shift_ms": 10, "optimizer": "momentum", "learning_rate": 1e-4}
+    "bc_resnet": {"clip_samples": 1600, "shift_ms": 10, "optimizer": "momentum", "learning_rate": 1e-4},
+    "causal_conv": {"clip_samples": 1600, "shift_ms": 10, "optimizer": "momentum", "learning_rate": 1e-4},
 }
 
 
@@ -38,7 +38,7 @@ def write_data(model, folder):
     for word in ("rise", "fall", "dip"):
         (folder / word).mkdir()
         for speaker in range(5):
-            Sound(synthesis.say(word, speaker, 0)[7000:8600], 16_000).save(
+            Sound(whistles.say(word, speaker, 0)[7000:8600], 16_000).save(
                 folder / word / f"{speaker}_nohash_0.wav"
             )
     if model == "whisper":

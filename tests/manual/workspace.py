@@ -5,10 +5,9 @@ import shutil
 
 import numpy as np
 
-from jaxspeech.audio import synthesis
 from jaxspeech.audio.sound import Sound
 from jaxspeech.recipes.keywords import TEN_WORDS
-from tests import tiny
+from tests import tiny, whistles
 from tests.compat.test_transformer_xl import CHECKPOINT, write_corpus
 from tests.teaching import chords
 
@@ -17,7 +16,7 @@ AUDIO = re.compile(r"[\w/]+\.(?:wav|flac|m4a|mp3)\b")
 
 
 def say(number, speaker=0):
-    return synthesis.say(list(synthesis.CONTOURS)[number % 5], speaker, number // 5)
+    return whistles.say(list(whistles.CONTOURS)[number % 5], speaker, number // 5)
 
 
 def write_words(folder, words, speakers=3):
@@ -29,7 +28,7 @@ def write_words(folder, words, speakers=3):
 
 def write(folder):
     write_words(folder / "clips", [*TEN_WORDS, "cat"])
-    synthesis.write_keywords(folder / "whistles", speakers=3)
+    whistles.write_keywords(folder / "whistles", speakers=3)
     write_words(folder / "mine", ["computer"])
     write_words(folder / "read_speech", ["train", "test"], 4)
     write_words(folder / "more_clips", ["any"], 2)

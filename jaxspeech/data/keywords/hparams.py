@@ -28,6 +28,7 @@ class KeywordHParams(Group):
     require_words: bool = hparam(True, "Refuse a word with no training clips; if not, warn.")
     silence_share: float = hparam(0.1, "Share of training examples that are `silence`.", least=0, below=1)
     unknown_share: float = hparam(0.2, "Share of training examples that are `unknown`.", least=0, below=1)
+    balance_words: bool = hparam(False, "Draw each keyword equally often, however many clips it has.")
     balance_unknown: bool = hparam(True, "Draw each other word equally often, however many clips it has.")
     reversed_share: float = hparam(0.0, "Share of `unknown` that is a reversed keyword.", least=0, most=1)
     cut_share: float = hparam(

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,18 +17,32 @@ from jaxspeech.data.ragged import Spans
 _BLOCK_SAMPLES = 2**21
 """Examples are made about this many samples at a time, so that the arrays stay in the CPU's cache."""
 
-_FOLLOWING_SHARE = 0.25
+_FOLLOWING_SHARE, _EARLY_SHARE = 0.25, 0.25
+"""Of the words that are given a context: those after another keyword, and those near the stream's start."""
 
 Maker = Callable[[np.ndarray, Draws], Rows]
 """Makes the examples at these positions in the endless stream of its kind."""
+
+
+class _Turns(NamedTuple):
+    """An endless stream of recordings, in which the groups take turns."""
+
+    groups: list[order.Epochs]
+
+    def at(self, positions: np.ndarray) -> np.ndarray:
+        turns, groups = np.divmod(positions, len(self.groups))
+        indices = np.empty_like(positions)
+        for group in np.unique(groups):
+            indices[groups == group] = self.groups[group][turns[groups == group]]
+        return indices
 
 
 class Mix:
     """Shares a batch out among the kinds of example, and has each kind make its own together.
 
     Args:
-      keywords: The positions of the keywords' recordings in the corpus.
-      others: Those of `unknown`, in groups that are drawn equally often.
+      keywords: The positions of the keywords' recordings in the corpus, in groups that are drawn equally.
+      others: The same for `unknown`.
       background: Gives the noise, which is made only if it is needed.
       feedback: The mined false alarms.
     """
@@ -36,19 +50,22 @@ class Mix:
     def __init__(
         self,
         spoken: SpokenClips,
-        keywords: np.ndarray,
+        keywords: Mapping[str, np.ndarray],
         others: Mapping[str, np.ndarray],
         background: Callable[[], Background],
         negatives: Negatives,
         seed: int,
         feedback: Any,
     ) -> None:
-        self._spoken, self._keywords, self._negatives = spoken, keywords, negatives
+        self._spoken, self._negatives = spoken, negatives
+        self._keywords = np.concatenate(list(keywords.values()))
         self._own, self._background, self._seed = spoken.hparams, background, seed
         self._unknown = len(self._own.labels) - 1  # `silence` is the label before.
-        self._forwards = order.Epochs(keywords, seed, "forwards")
-        self._backwards = order.Epochs(keywords, seed, "backwards")
-        self._words = [order.Epochs(own, seed, f"unknown {word}") for word, own in others.items()]
+        self._forwards = _Turns(
+            [order.Epochs(own, seed, f"forwards{word}") for word, own in keywords.items()]
+        )
+        self._backwards = order.Epochs(self._keywords, seed, "backwards")
+        self._words = _Turns([order.Epochs(own, seed, f"unknown {word}") for word, own in others.items()])
         self._alarms = mining.Alarms(feedback)
         self._shares, self._makers = zip(*self._kinds(), strict=True)
 
@@ -79,24 +96,27 @@ class Mix:
             else noise
         )
 
-    def in_context(self, rows: Rows, before: int, after: int, draws: Draws) -> np.ndarray:
-        """The examples' audio with more on either side.
+    def in_context(self, rows: Rows, before: int, after: int, draws: Draws) -> tuple[np.ndarray, np.ndarray]:
+        """The examples' audio with more on either side, and how many samples at its start are not scored.
 
-        Noise and negatives go on as they were. A word has silence around it, or an earlier keyword.
+        Noise and negatives go on as they were. A word has silence around it, or an earlier keyword, which is
+        not scored. Some words come early, since a stream may start with one.
         """
-        audio, length = np.pad(rows.audio, ((0, 0), (before, after))), self._spoken.length
-        earlier = self._spoken.for_evaluation(self._keywords[draws.integers(len(self._keywords))]).audio
-        gaps = (draws.uniform(0.4, 1.2) * length).astype(int)
-        follows = draws.uniform() < _FOLLOWING_SHARE
-        audio[follows, :before] = Spans.of_rows(earlier[follows]).windows(
-            length + gaps[follows] - before, before
+        length, is_cut = self._spoken.length, rows.cut != mining.NO_CUT
+        is_silent = (rows.label == self._unknown - 1) & self._own.has_other_classes
+        chance, places = draws.uniform(), (before * draws.uniform() ** 2).astype(int)
+        places = np.where(chance > 1 - _EARLY_SHARE, places, before)
+        audio = Spans.of_rows(rows.audio).windows(-places, before + length + after)
+        follows = (chance < _FOLLOWING_SHARE) & ~is_cut & ~is_silent & (before > 0)
+        earlier = self._keywords[draws.integers(len(self._keywords))][follows]
+        starts = (draws.uniform(1.3, 2) * length).astype(int)[follows] - before
+        audio[follows, :before] = Spans.of_rows(self._spoken.for_evaluation(earlier).audio).windows(
+            starts, before
         )
-        if self._own.has_other_classes:
-            is_silent = rows.label == self._unknown - 1
-            audio[is_silent] = np.pad(rows.audio[is_silent], ((0, 0), (before, after)), "reflect")
-        if (is_cut := rows.cut != mining.NO_CUT).any():
+        audio[is_silent] = np.pad(rows.audio[is_silent], ((0, 0), (before, after)), "reflect")
+        if is_cut.any():
             audio[is_cut] = self._negatives.windows(rows.cut[is_cut], before, after)
-        return audio
+        return audio, (follows * before).astype(np.int32)
 
     def _blocks(self, start: int, stop: int) -> Iterator[slice]:
         rows = max(_BLOCK_SAMPLES // self._spoken.length, 1)
@@ -112,7 +132,7 @@ class Mix:
         return [
             (1 - own.silence_share - own.unknown_share, self._keyword),
             (own.silence_share, self._silent),
-            (words, self._other_word if self._words else self._reversed),
+            (words, self._other_word if self._words.groups else self._reversed),
             (own.unknown_share * own.reversed_share, self._reversed),
             (own.unknown_share * own.cut_share, self._cut_off),
             (speech * (1 - negative.mined_share - negative.fragment_share), self._negative),
@@ -121,20 +141,15 @@ class Mix:
         ]
 
     def _keyword(self, positions: np.ndarray, draws: Draws) -> Rows:
-        return self._spoken.for_training(self._forwards[positions], draws)
+        return self._spoken.for_training(self._forwards.at(positions), draws)
 
     def _silent(self, positions: np.ndarray, draws: Draws) -> Rows:
         noise = edits.at_level(self._background().draw(draws), self._own.silence_level, draws)
         noise = edits.abrupt(noise, self._own.cut_share, draws)
-        return Rows.of(noise, self._unknown - 1, self._forwards[positions])
+        return Rows.of(noise, self._unknown - 1, self._forwards.at(positions))
 
     def _other_word(self, positions: np.ndarray, draws: Draws) -> Rows:
-        """The words take turns."""
-        turns, words = np.divmod(positions, len(self._words))
-        indices = np.empty_like(positions)
-        for word in np.unique(words):
-            indices[words == word] = self._words[word][turns[words == word]]
-        return self._spoken.for_training(indices, draws)
+        return self._spoken.for_training(self._words.at(positions), draws)
 
     def _reversed(self, positions: np.ndarray, draws: Draws) -> Rows:
         rows = self._spoken.for_training(self._backwards[positions], draws)
@@ -146,7 +161,7 @@ class Mix:
 
     def _negative(self, positions: np.ndarray, draws: Draws, alarms: mining.Alarms | None = None) -> Rows:
         cuts = (alarms or self._negatives).draw(draws)
-        return Rows.of(self._negatives.windows(cuts), self._unknown, self._forwards[positions], cuts)
+        return Rows.of(self._negatives.windows(cuts), self._unknown, self._forwards.at(positions), cuts)
 
     def _fragment(self, positions: np.ndarray, draws: Draws) -> Rows:
         rows = self._negative(positions, draws)

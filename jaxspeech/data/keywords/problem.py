@@ -45,7 +45,7 @@ class Keywords(Problem):
     """Labelled clips. Batches hold `audio` (int16), `label` and `weight`.
 
     In training they also have `noise`, `talker` and `room`, if those are used, and `cut`, if negatives are
-    mined. With `dropped_rate` they have `observed`.
+    mined. With `context_ms` they have `unscored`, and with `dropped_rate` they have `observed`.
 
     Attributes:
       members: Each split's positions in `recordings`.
@@ -206,7 +206,8 @@ class Keywords(Problem):
                 functools.partial(mix.draws, step=step, size=size, places=places),
             )
             if any(margins):
-                batch["audio"] = mix.in_context(rows, *margins, draws("context"))
+                batch["audio"], unscored = mix.in_context(rows, *margins, draws("context"))
+                batch |= {"unscored": unscored} if margins[0] else {}
             if changes.noise_prob:
                 batch["noise"] = mix.noise(draws("noise"), len(places), length)
             if changes.talker_prob:
@@ -221,13 +222,17 @@ class Keywords(Problem):
         return lazy_batches(load, size)
 
     @functools.cached_property
-    def _trained(self) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """The training recordings of keywords, and of other words in groups that are drawn equally."""
+    def _trained(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+        """The training recordings of keywords, and of other words, in groups that are drawn equally."""
+
+        def grouped(indices: list[int], by_word: bool) -> dict[str, np.ndarray]:
+            words = collections.defaultdict(list)
+            for index in indices:
+                words[self.recordings[index].word if by_word else ""].append(index)
+            return {word: np.array(own) for word, own in words.items()}
+
         keywords, others = self._keywords_and_others("train", sampled=self._own.sample_unknown_once)
-        words = collections.defaultdict(list)
-        for index in others:
-            words[self.recordings[index].word if self._own.balance_unknown else ""].append(index)
-        return np.array(keywords), {word: np.array(indices) for word, indices in words.items()}
+        return grouped(keywords, self._own.balance_words), grouped(others, self._own.balance_unknown)
 
     def _held_out(self, split: Split) -> tuple[np.ndarray, int, Callable[[np.ndarray], Rows]]:
         """A split's recordings of words, its count of examples, and a function from numbers to examples.

@@ -139,7 +139,7 @@ def _find_speech(selection: Selection, clip: ClipHParams, centred: bool) -> list
         return places
 
     key = selection.fingerprint, indices, vars(clip)
-    return storage.cached_json("speech-v2", key, find) if indices else []
+    return storage.cached_json("speech-v3", key, find) if indices else []
 
 
 def _less(samples: np.ndarray, offset: np.ndarray | np.float32) -> np.ndarray:

@@ -1,24 +1,18 @@
 """Finding what is said in a recording, among knocks, hum and pauses.
 
-Each channel is cut into sounds, which are the stretches that rise above its background. The pretrained
-keyword model hears each sound on its own, and tells speech from other noises even for words that it does
-not know. It takes some thuds and beeps for words, so sounds that have a voice's harmonics come first.
+Each channel is cut into sounds, which are the stretches that rise above its background. The speech finder
+hears each sound on its own. It takes some thuds and beeps for words, so sounds that have a voice's harmonics
+come first.
 Spoken sounds that follow one another closely make an utterance.
 """
 
-import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
-import jax
 import numpy as np
-from flax import traverse_util
 
-from jaxspeech import pretrained, storage
-from jaxspeech.audio import blocks, channels, clips, conversion, features
-from jaxspeech.audio.features import FeatureHParams
-from jaxspeech.config.hparams import HParams
-from jaxspeech.models.bc_resnet import BcResNet, BcResNetHParams
+from jaxspeech.audio import blocks, channels, clips, conversion
+from jaxspeech.models.speech_finder import chance_of_speech
 
 _RATE = 16_000
 _FRAME, _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 0.1, 0.5
@@ -130,25 +124,5 @@ def _is_speech(sounds: list[np.ndarray]) -> np.ndarray:
         for row, sound in zip(batch, sounds[first : first + _ROWS], strict=False):
             x = sound - sound.mean()
             row[(_RATE - len(x)) // 2 :][: len(x)] = 0.3 * x / max(np.abs(x).max(), 1)  # A usual level.
-        chances += np.asarray(chance_of_speech()(batch)).tolist()
+        chances += np.asarray(chance_of_speech(batch)).max(1).tolist()
     return np.array(chances[: len(sounds)]) > 0.5
-
-
-@functools.cache
-def chance_of_speech() -> Callable[[np.ndarray], jax.Array]:
-    """For seconds of 16 kHz floats, the pretrained model's probability of any label but `silence`."""
-    stored = storage.read_json(pretrained.FOLDER / "config.json")["hparams"]
-    groups = HParams([FeatureHParams(), BcResNetHParams()])
-    hparams, silence = groups.replace({name: stored[name] for name in groups.values()}), len(stored["words"])
-    model = BcResNet(hparams[BcResNetHParams], silence + 2)
-    (path,) = pretrained.FOLDER.glob("checkpoints/*/arrays.npz")
-    with np.load(path) as arrays:
-        variables = traverse_util.unflatten_dict(dict(arrays), sep=".")["variables"]
-
-    @jax.jit
-    def chance(waveform: jax.Array) -> jax.Array:
-        with jax.default_matmul_precision("float32"):
-            logits = model.apply(variables, features.compute(waveform, hparams[FeatureHParams], _RATE))
-        return 1 - jax.nn.softmax(jax.numpy.asarray(logits))[:, silence]
-
-    return chance

@@ -38,8 +38,8 @@ class ByWindow:
         """The samples that the features are computed from."""
         return waveform
 
-    def of_clip(self, outputs: Array, after_context: bool = False) -> Float[Array, "B K"]:
-        """A clip's logits, from the model's outputs."""
+    def of_clip(self, outputs: Array, unscored: Int[Array, "B"] | None = None) -> Float[Array, "B K"]:
+        """A clip's logits, from the model's outputs after its first `unscored` samples."""
         return jnp.asarray(outputs, jnp.float32)
 
     def further_loss(self, logits: Float[Array, "B K"], label: Int[Array, "B"], weight: Array) -> Any:
@@ -69,7 +69,6 @@ class ByFrame(ByWindow):
             )
         self._stride = model.stride * own.step
         super().__init__(model, hparams, labels, self._stride)
-        self._margins = hparams[ContextHParams].margins(self.timing.rate)
         self.search_hop = max(self.timing.window // 8, 1)  # A word may lie anywhere in its window.
 
     def check(self, outputs: Any) -> None:
@@ -79,9 +78,11 @@ class ByFrame(ByWindow):
         """As at the start of a stream, and up to a whole step."""
         return jnp.pad(waveform, ((0, 0), (self._features.overlap, -waveform.shape[1] % self._stride)))
 
-    def of_clip(self, outputs: Array, after_context: bool = False) -> Float[Array, "B K"]:
-        share = after_context * self._margins[0] / (self.timing.window + sum(self._margins))
-        return self._pooled(outputs[:, int(share * outputs.shape[1]) :])
+    def of_clip(self, outputs: Array, unscored: Int[Array, "B"] | None = None) -> Float[Array, "B K"]:
+        if unscored is not None:
+            is_scored = np.arange(outputs.shape[1])[None] >= unscored[:, None] // self._stride
+            outputs = jnp.where(is_scored[..., None], outputs, -jnp.inf)
+        return self._pooled(outputs)
 
     def of_hops(self, spotted: Spotted, hops: int) -> Scored:
         """Pools the frames of each hop. A word's place is the one that its best frame gives."""
@@ -110,7 +111,7 @@ class ByFrame(ByWindow):
         if is_keyword.all():
             return 0
         is_rival = is_keyword[None] & (np.arange(len(is_keyword))[None] != label[:, None])
-        return (jax.nn.softplus(logits) * is_rival).sum(1) @ (weight * jnp.asarray(is_keyword)[label])
+        return (jax.nn.softplus(logits) * is_rival * (weight * jnp.asarray(is_keyword)[label])[:, None]).sum()
 
     def listener(self, thresholds: Sequence[float], shape: Callable[[Array], Array]) -> Listener:
         def memory() -> Any:

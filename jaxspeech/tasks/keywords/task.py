@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import flax.linen as nn
 import jax
@@ -24,12 +24,13 @@ from jaxspeech.data.keywords.negatives import NegativeHParams
 from jaxspeech.data.keywords.rooms import RoomHParams
 from jaxspeech.decoding.detection import DEFAULT_THRESHOLD, DetectionHParams
 from jaxspeech.decoding.listeners import Listener
-from jaxspeech.errors import UserError
+from jaxspeech.errors import UserError, abridged
 from jaxspeech.models.protocols import Classifier
 from jaxspeech.ops.shapes import Array, Float, Int
 from jaxspeech.parallel.devices import Devices
 from jaxspeech.parallel.rows import Batch
 from jaxspeech.tasks.base import Outcome, Showing, SmoothingHParams, Sums, Task, Variables, shapes
+from jaxspeech.tasks.distillation import distilled
 from jaxspeech.tasks.keywords.detector import Detector, Thresholds, thresholds_of
 from jaxspeech.tasks.keywords.export import serve
 from jaxspeech.tasks.keywords.hearing import hearing_for
@@ -81,6 +82,8 @@ class Classification(Task):
         changes, rate = self.hparams[AugmentHParams], self.clip.sample_rate
         length = samples + sum(self.hparams[ContextHParams].margins(rate))
         batch = shapes(audio=((rows, length), "int16"), label=((rows,), "int32"), weight=((rows,), "float32"))
+        if self.hparams[ContextHParams].context_ms:
+            batch |= shapes(unscored=((rows,), "int32"))
         if changes.noise_prob:
             batch["noise"] = batch["audio"]
         if changes.talker_prob:
@@ -128,15 +131,44 @@ class Classification(Task):
             outputs, changed = self.model.apply(
                 variables, x, weight, train=True, rngs=rngs, mutable=["batch_stats"]
             )
-            logits = self.hearing.of_clip(outputs, after_context=True)
+            logits = self.hearing.of_clip(outputs, batch.get("unscored"))
         smoothing = self.hparams[SmoothingHParams].label_smoothing
         sums = metric_sums(logits, batch["label"], weight)
         if "cut" in batch:
             sums = {**sums, **mining.by_row(logits, batch, self.hparams[BatchHParams].batch_size)}
         uniform = -(weight * jax.nn.log_softmax(logits).mean(-1)).sum()
         total = (1 - smoothing) * sums["loss"] + smoothing * uniform
+        if "teacher" in batch:
+            total = distilled(total, logits, batch)
         total += self.hearing.further_loss(logits, batch["label"], weight)
         return total / jnp.maximum(sums["count"], 1), Outcome(sums, None, changed)
+
+    @classmethod
+    def shared_with_student(cls, assets: Assets) -> Assets:
+        """Nothing, since each model has its own features, and labels are matched by name."""
+        return {}
+
+    def teacher_logits(
+        self, teacher: Self, variables: Variables, carry: Any, batch: Batch, *, key: jax.Array
+    ) -> tuple[jax.Array, None]:
+        """The teacher hears the augmented sound, without SpecAugment."""
+        if sorted(teacher.labels) != sorted(self.labels):
+            raise UserError(
+                f"the teacher's labels are {abridged(teacher.labels, 12)}, "
+                f"but this run's are {abridged(self.labels, 12)}; give it the same words"
+            )
+        if teacher.clip.sample_rate != self.clip.sample_rate:
+            raise UserError(f"the teacher needs the hparam sample_rate={teacher.clip.sample_rate}")
+        waveform = self._augmented(batch, jax.random.split(key)[0])[0]
+        if not teacher.hearing.is_streaming:
+            if teacher.clip != self.clip or "unscored" in batch:
+                raise UserError(
+                    f"the teacher needs context_ms=0 and clip_samples={teacher.clip.clip_samples}"
+                )
+            waveform = waveform[:, : self.clip.clip_samples]
+        outputs = teacher.model.apply(variables, teacher._features(waveform, None), None, train=False)
+        logits = teacher.hearing.of_clip(outputs, batch.get("unscored"))
+        return logits[:, np.array([teacher.labels.index(label) for label in self.labels])], None
 
     def initial_feedback(self) -> Any:
         return mining.empty() if self.hparams[NegativeHParams].mined_share else None
@@ -146,12 +178,17 @@ class Classification(Task):
             return feedback
         return mining.update(feedback, sums, (step + 1) % self.hparams[NegativeHParams].mine_every == 0)
 
-    def _augmented_features(self, batch: Batch, key: jax.Array) -> Float[Array, "B T F C"]:
+    def _augmented(self, batch: Batch, key: jax.Array) -> tuple[Float[Array, "B L"], jax.Array]:
+        """The waveform, and the key for SpecAugment."""
         hparams, (waveform_key, mask_key) = self.hparams[AugmentHParams], jax.random.split(key)
         around = {name: batch[name] / 32768 for name in ("noise", "talker", "room") if name in batch}
         waveform = augment.change_waveform(
             batch["audio"] / 32768, hparams, self.clip.sample_rate, key=waveform_key, **around
         )
+        return waveform, mask_key
+
+    def _augmented_features(self, batch: Batch, key: jax.Array) -> Float[Array, "B T F C"]:
+        waveform, mask_key = self._augmented(batch, key)
         x = self._features(waveform, batch.get("observed"))
         is_raw = self.hparams[FeatureHParams].features == "raw"
         return x if is_raw else augment.mask_features(x, self.hparams[MaskHParams], key=mask_key)

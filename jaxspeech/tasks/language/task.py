@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,7 @@ from jaxspeech.parallel.devices import Devices
 from jaxspeech.parallel.rows import Batch
 from jaxspeech.tasks import base
 from jaxspeech.tasks.base import AutoregressiveHParams, Outcome, Showing, Task, Variables, shapes
+from jaxspeech.tasks.distillation import distilled
 from jaxspeech.tasks.language.export import serve
 from jaxspeech.tasks.language.predictor import TextPredictor
 from jaxspeech.tasks.language.runner import SequenceRunner
@@ -69,33 +70,50 @@ class NextToken(Task):
 
         return jax.lax.fori_loop(0, batch["inputs"].shape[1] - 1, choose, batch["inputs"])
 
+    def _read(
+        self, variables: Variables, memory: Any, batch: Batch, key: jax.Array | None
+    ) -> tuple[Any, ...]:
+        """The bound model, its hidden states, and the next memory."""
+        model = self.model.bind(variables, rngs=None if key is None else {"dropout": key})
+        counts, memory = jnp.count_nonzero(batch["weight"], axis=1), self._after_reset(memory, batch)
+        return model, *model(batch["inputs"], memory, counts, train=key is not None)
+
     def token_losses(
         self, variables: Variables, memory: Any, batch: Batch, key: jax.Array | None = None
     ) -> tuple[jax.Array, jax.Array, Any]:
         """The sum of the losses, its terms, and the next memory."""
-        model = self.model.bind(variables, rngs=None if key is None else {"dropout": key})
-        counts = jnp.count_nonzero(batch["weight"], axis=1)
-        hidden, memory = model(
-            batch["inputs"], self._after_reset(memory, batch), counts, train=key is not None
-        )
-        if follows(model, OwnLoss):
-            return *model.loss(hidden, batch["targets"], batch["weight"]), memory
-        return *base.cross_entropy(model.log_probs(hidden), batch["targets"], batch["weight"]), memory
+        model, hidden, memory = self._read(variables, memory, batch, key)
+        return *_losses(model, hidden, batch), memory
 
     def loss(
         self, variables: Variables, carry: Any, batch: Batch, *, key: jax.Array | None
     ) -> tuple[jax.Array, Outcome]:
-        total, _, memory = self.token_losses(variables, carry, batch, key)
+        model, hidden, memory = self._read(variables, carry, batch, key)
+        total, _ = _losses(model, hidden, batch)
         if key is None and self.hparams[AutoregressiveHParams].run_autoregressive:
             inputs = self._own_inputs(variables, carry, batch)
             total, _, _ = self.token_losses(variables, carry, {**batch, "inputs": inputs})
         count = batch["weight"].sum()
         sums = {"loss": total, "count": count, "examples": count}
+        if "teacher" in batch:
+            total = distilled(total, model.log_probs(hidden), batch)
         return total / jnp.maximum(count, 1), Outcome(sums, memory)
+
+    def teacher_logits(
+        self, teacher: Self, variables: Variables, carry: Any, batch: Batch, *, key: jax.Array
+    ) -> tuple[jax.Array, Any]:
+        model, hidden, memory = teacher._read(variables, carry, batch, None)
+        return model.log_probs(hidden), memory
 
     def summarise(self, sums: Mapping[str, np.ndarray]) -> dict[str, Any]:
         loss = super().summarise(sums)["loss"]
         return {"loss": loss, "perplexity": base.perplexity(loss), "bits_per_token": loss / math.log(2)}
+
+
+def _losses(model: Any, hidden: jax.Array, batch: Batch) -> tuple[jax.Array, jax.Array]:
+    if follows(model, OwnLoss):
+        return model.loss(hidden, batch["targets"], batch["weight"])
+    return base.cross_entropy(model.log_probs(hidden), batch["targets"], batch["weight"])
 
 
 class LanguageModelling(NextToken):

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +22,7 @@ from jaxspeech.parallel.devices import Devices
 from jaxspeech.parallel.rows import Batch
 from jaxspeech.tasks import base
 from jaxspeech.tasks.base import Outcome, Showing, SmoothingHParams, Task, Variables
+from jaxspeech.tasks.distillation import distilled
 from jaxspeech.tasks.serving import Serving, Weights
 from jaxspeech.tasks.transcription import export, report
 from jaxspeech.tasks.transcription.options import TranscribeOptions
@@ -86,7 +87,22 @@ class Transcription(Task):
         smoothing = self.hparams[SmoothingHParams].label_smoothing
         total, losses = base.token_losses(model, outputs, batch["targets"], weight, smoothing)
         sums = {"loss": losses.sum(), "count": weight.sum(), "examples": weight.any(1).sum()}
+        if "teacher" in batch:
+            total = distilled(total, model.logits(outputs), batch)
         return total / jnp.maximum(sums["count"], 1), Outcome(sums)
+
+    @classmethod
+    def shared_with_student(cls, assets: Assets) -> Assets:
+        """Nothing, since the student has its own start. Whisper's vocabularies differ in their sizes."""
+        return {}
+
+    def teacher_logits(
+        self, teacher: Self, variables: Variables, carry: Any, batch: Batch, *, key: jax.Array
+    ) -> tuple[jax.Array, None]:
+        model, samples = teacher.model.bind(variables), batch["samples"][:, : teacher._sizes.window_samples]
+        if samples.shape != batch["samples"].shape:
+            raise UserError("the teacher hears a shorter window than this run; choose another teacher")
+        return model.logits(model(teacher.features(samples / 32768), batch["previous"], train=False)), None
 
     def adopt(self, fresh: Variables, source: Variables, assets: Assets) -> Variables:
         return self.model.adopt(fresh, source)

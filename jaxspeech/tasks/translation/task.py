@@ -1,7 +1,7 @@
 """Predicting a target sentence from its source."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,7 @@ from jaxspeech.parallel.devices import Devices
 from jaxspeech.parallel.rows import Batch
 from jaxspeech.tasks import base
 from jaxspeech.tasks.base import AutoregressiveHParams, Outcome, Showing, SmoothingHParams, Task, Variables
+from jaxspeech.tasks.distillation import distilled
 from jaxspeech.tasks.serving import Serving
 from jaxspeech.tasks.translation.export import serve
 from jaxspeech.tasks.translation.predictor import Translator
@@ -119,7 +120,15 @@ class Translation(Task):
         total, losses = base.token_losses(model, outputs, batch["targets"], weight, smoothing)
         size = self.hparams[PairBatchHParams].batch_tokens or self.hparams[BatchHParams].batch_size
         sums = {"loss": losses.sum(), "count": weight.sum(), "examples": weight[:, 0].sum()}
+        if "teacher" in batch:
+            total = distilled(total, model.logits(outputs), batch)
         return total / size, Outcome(sums)
+
+    def teacher_logits(
+        self, teacher: Self, variables: Variables, carry: Any, batch: Batch, *, key: jax.Array
+    ) -> tuple[jax.Array, None]:
+        model = teacher.model.bind(variables)
+        return model.logits(model(batch["source"], batch["previous"], train=False)), None
 
     def gradients(
         self, variables: Variables, carry: Any, batch: Batch, *, key: jax.Array
