@@ -11,13 +11,14 @@ import pytest
 from etils import epath
 
 import jaxspeech
+from jaxspeech.audio import synthesis
 from jaxspeech.audio.sound import Sound
 from jaxspeech.cli.main import main
 from jaxspeech.parallel.devices import cache_compilations
 from jaxspeech.recipes.catalogue import SETS
 from jaxspeech.runs import user_code
 from jaxspeech.runs.config import default_hparams
-from tests import tiny, whistles
+from tests import tiny
 
 # Compiling takes longer than running, here. Settings in the environment reach the tests' subprocesses too.
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
@@ -48,7 +49,7 @@ def caches(tmp_path_factory):
 @pytest.fixture(scope="session")
 def clips(tmp_path_factory):
     folder = tmp_path_factory.mktemp("clips")
-    whistles.write_keywords(epath.Path(folder), speakers=20)
+    synthesis.write_keywords(epath.Path(folder), speakers=20)
     return folder
 
 
@@ -64,7 +65,7 @@ def sounds(tmp_path_factory):
     """Short recordings of different lengths, in no word's folder."""
     folder = tmp_path_factory.mktemp("sounds")
     for n in range(12):
-        Sound(whistles.say("dip", n, 0)[8000 : 8040 + 13 * n], 16_000).save(folder / f"{n}.wav")
+        Sound(synthesis.say("dip", n, 0)[8000 : 8040 + 13 * n], 16_000).save(folder / f"{n}.wav")
     return folder
 
 
@@ -75,7 +76,7 @@ def digits(tmp_path_factory):
     for name, word in zip(tiny.ENGLISH, ("rise", "fall", "dip"), strict=False):
         (folder / name).mkdir()
         for speaker in range(10):
-            Sound(whistles.say(word, speaker, 0), 16_000).save(folder / name / f"{speaker}.wav")
+            Sound(synthesis.say(word, speaker, 0), 16_000).save(folder / name / f"{speaker}.wav")
     return folder
 
 
@@ -84,7 +85,7 @@ def transcripts(tmp_path_factory):
     """Synthesised whistles by six speakers, and a table that names their contours."""
     folder, rows = tmp_path_factory.mktemp("transcripts"), ["path,text,speaker"]
     for speaker, word in itertools.product(range(6), ("rise", "fall")):
-        Sound(whistles.say(word, speaker, 0), 16_000).save(folder / f"{word}{speaker}.wav")
+        Sound(synthesis.say(word, speaker, 0), 16_000).save(folder / f"{word}{speaker}.wav")
         rows.append(f"{word}{speaker}.wav,{word},{speaker}")
     (folder / "metadata.csv").write_text("\n".join(rows))
     return folder

@@ -69,6 +69,7 @@ RECIPES = {
             "mel_bands": 9,
             "batch_size": 10,
             "keep_prob": 0.7,
+            "stand_in_negatives": False,
         },
         "keyword_cnn",
     ),
@@ -140,6 +141,7 @@ VARIANTS = {
             "stand_in_negatives": False,
             "optimizer": "momentum",  # Muon on matrices this small magnifies rounding.
         },
+        "bc_resnet",
     ),
     "causal_conv": Recipe(
         "keywords",

@@ -14,8 +14,8 @@ import tempfile
 import numpy as np
 from absl.flags import FlagValues
 
-from experiments.pretrained.synthesise import RATE
 from jaxspeech.audio.sound import Sound
+from jaxspeech.audio.synthesis import RATE
 from jaxspeech.cli.program import Program
 
 program = Program(__doc__)

@@ -17,12 +17,12 @@ from etils import epath
 
 from experiments.pretrained import sources
 from experiments.pretrained.finder_sounds import bleep
-from experiments.pretrained.synthesise import RATE
-from jaxspeech.audio import folders, synthesis
+from jaxspeech.audio import files, folders, synthesis
 from jaxspeech.audio.sound import Sound
+from jaxspeech.audio.synthesis import RATE
 from jaxspeech.cli.program import Program
 from jaxspeech.data.order import generator
-from jaxspeech.data.recordings.corpus import NEGATIVES
+from jaxspeech.data.recordings.corpus import NEGATIVES, NOISE
 from jaxspeech.errors import UserError
 from jaxspeech.recipes.keywords import EIGHT_WORDS
 
@@ -31,7 +31,7 @@ _GROUPS = {"common": 6, "commands": 4, "phrases": 2, "bed": 3, "cat": 3, "rare":
 _DIGIT_SPEAKERS = {"theo": "valid", "yweweler": "test"}
 _SAID_ALONE = {"yes", "no", "stop"}
 """Readers often say these on their own, as a command is said, so sentences with them are no negatives."""
-_MADE_NOISES = 160
+_TONES_AND_KNOCKS = 160
 _READ_FOLDERS = 7
 """Folders of negatives are drawn as often too. So synthesised sentences are an eighth of them."""
 
@@ -68,7 +68,20 @@ def _links(data: epath.Path) -> Iterator[tuple[str, Any]]:
         yield from ((f"held_out/{split}", path) for path in (data / "read_speech" / part).iterdir())
     for path in (data / "synthesised" / "sentences").iterdir():
         yield f"clips/{NEGATIVES}/synthesised/train", path
-    yield from (("noises", path) for path in sources.noises(data))
+    yield from (
+        ("noises", data / "noise" / "esc10" / name) for name in folders.find(data / "noise" / "esc10")
+    )
+
+
+def _made_noises(data: epath.Path) -> Iterator[Sound]:
+    """Tones, knocks, and pieces of the long recordings, since each file is drawn as often."""
+    for number in range(_TONES_AND_KNOCKS):
+        yield (bleep, _knocks)[number % 2](generator(0, "noises", number))
+    for name in folders.find(folder := data / "speech_commands_large" / NOISE):
+        samples = files.read(folder / name, RATE)[:, 0]
+        yield from (
+            Sound(piece, RATE) for piece in np.array_split(samples, max(len(samples) // (3 * RATE), 1))
+        )
 
 
 def _knocks(rng: np.random.Generator) -> Sound:
@@ -91,10 +104,8 @@ def action(flags: FlagValues, paths: list[str]) -> None:
     for folder, source in links:
         (output / folder).mkdir(parents=True, exist_ok=True)
         (output / folder / f"{source.stem}_{source.parent.name}{source.suffix}").symlink_to(source)
-    for number in range(_MADE_NOISES):
-        (bleep, _knocks)[number % 2](generator(0, "noises", number)).save(
-            output / "noises" / f"made_{number}.wav"
-        )
+    for number, sound in enumerate(_made_noises(epath.Path(flags.sources))):
+        sound.save(output / "noises" / f"made_{number}.wav")
 
 
 if __name__ == "__main__":

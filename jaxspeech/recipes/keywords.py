@@ -32,7 +32,7 @@ _TWELVE_LABELS: dict[str, Any] = {"words": TEN_WORDS, "unknown_per_keyword": 0.1
 _ALL_LABELS: dict[str, Any] = {"words": ALL_WORDS, "other_classes": False}
 
 
-def _add_problem(name: str, summary: str, default_set: str = "bc_resnet_base", **preset: Any) -> None:
+def _add_problem(name: str, summary: str, default_set: str = "keyword_cnn_wide", **preset: Any) -> None:
     download = "speech_commands" if preset else None
     PROBLEMS.add(name, ProblemEntry(summary, Keywords, Classification, default_set, preset, download))
 
@@ -70,6 +70,29 @@ _BASE = {
     "frequency_masks": 2,
 }
 _add_set("keyword_cnn_base", "Log-mels, augmentation and Muon.", _BASE)
+
+_WIDE = _BASE | {
+    "channels": [24, 48, 96, 160],
+    "hidden_size": 160,
+    "frame_length": 480,
+    "frame_step": 320,
+    "train_steps": 7200,
+    "weight_decay": 0.3,
+    "label_smoothing": 0.1,
+    "stand_in_negatives": True,
+    "negative_share": 0.05,
+    "fragment_share": 0.3,
+    "unknown_share": 0.12,
+    "silence_share": 0.06,
+    "reversed_share": 0.15,
+    "shift_ms": 200,
+    "speed_change": 0.2,
+    "gain_db": 14,
+    "noise_snr_db": 3,
+    "time_mask_width": 6,
+    "frequency_mask_width": 7,
+}
+_add_set("keyword_cnn_wide", "The best short recipe for clips and streams.", _WIDE)
 
 _STREAMS = {
     **{name: value for name, value in _BASE.items() if name != "keep_prob"},
@@ -131,10 +154,10 @@ _ROOMS = _CAUSAL | {
     "stand_in_negatives": False,
     "negative_share": 0.3,
     "unknown_share": 0.22,
-    "silence_share": 0.07,
+    "silence_share": 0.09,
     "reversed_share": 0.05,
-    "unknown_penalty": 0,
-    "synthesised_noise_share": 0.5,
+    "unknown_penalty": 2,
+    "synthesised_noise_share": 0.35,
     "shift_ms": 100,
     "speed_change": 0.12,
     "gain_db": 14,
@@ -149,9 +172,37 @@ _ROOMS = _CAUSAL | {
     "batch_size": 64,
     "learning_rate": 2e-3,
     "weight_decay": 0.1,
-    "train_steps": 3000,
+    "train_steps": 7000,
 }
-_add_set("causal_conv_pretrained", "The recipe of the model that ships in the package.", _ROOMS)
+_add_set(
+    "causal_conv_pretrained",
+    "The recipe of the model that ships in the package.",
+    _ROOMS,
+    fine_tuning="causal_conv_own_words",
+)
+
+_FEW_TAKES = {
+    "train_steps": 400,
+    "save_every": 400,
+    "weight_decay": 0,
+    "long_clips": "speech",
+    "stand_in_negatives": True,
+    "centre_words": True,
+    "shift_ms": 200,
+    "unknown_share": 0.3,
+    "silence_share": 0.15,
+    "reversed_share": 0.3,
+    "cut_share": 0.3,
+    "negative_share": 0.5,
+    "mine_every": 20,
+}
+_add_set(
+    "causal_conv_own_words",
+    "Teaches the pretrained model new words, from a few clips.",
+    _ROOMS
+    | _FEW_TAKES
+    | {"words": [], "batch_size": 24, "learning_rate": 5e-4, "warmup_steps": 20, "unknown_penalty": 0},
+)
 
 _PRETRAINED = _STREAMS | {
     "words": EIGHT_WORDS,
@@ -163,27 +214,13 @@ _PRETRAINED = _STREAMS | {
 }
 _add_set(
     "bc_resnet_pretrained",
-    "The recipe of the model that ships in the package.",
+    "A long recipe for the eight words in a stream.",
     _PRETRAINED,
     fine_tuning="bc_resnet_own_words",
 )
 
-_OWN_WORDS = _STREAMS | {
-    "train_steps": 400,
-    "save_every": 400,
-    "learning_rate": 2e-3,
-    "weight_decay": 0,
-    "stand_in_negatives": True,
-    "centre_words": True,
-    "shift_ms": 200,
-    "unknown_share": 0.3,
-    "silence_share": 0.15,
-    "reversed_share": 0.3,
-    "cut_share": 0.3,
-    "negative_share": 0.5,
-    "mine_every": 20,
-}
-_add_set("bc_resnet_own_words", "Teaches the pretrained model new words, from a few clips.", _OWN_WORDS)
+_OWN_WORDS = _STREAMS | _FEW_TAKES | {"learning_rate": 2e-3}
+_add_set("bc_resnet_own_words", "Teaches a run of that recipe new words, from a few clips.", _OWN_WORDS)
 
 _TAUGHT = {
     "features": "raw",

@@ -36,7 +36,7 @@ class Run:
 
     >>> run = load("pretrained")
     >>> type(run.model).__name__, sorted(run.variables)
-    ('BcResNet', ['batch_stats', 'params'])
+    ('CausalConv', ['params'])
     >>> halved = run.with_variables(jax.tree.map(lambda x: x / 2, run.variables)).save("halved")
     >>> halved.path.name
     'halved'

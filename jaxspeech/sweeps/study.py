@@ -49,14 +49,18 @@ def check_place(path: epath.Path) -> None:
         raise UserError(f"{path} holds a run; a sweep needs a folder of its own")
 
 
-def earlier_hparams(path: epath.Path, config: Config) -> dict[str, Any]:
+def first_trial(path: epath.Path) -> Config | None:
+    """The configuration of the first run of the sweep in `path`, if there is one."""
+    trials = sorted(x for x in path.iterdir() if x.name.startswith(_TRIAL)) if (path / _FILE).exists() else []
+    runs = (RunFolder(each) for each in trials if (each / "config.json").exists())
+    return next((Config.from_json(run.read_config()) for run in runs), None)
+
+
+def earlier_hparams(path: epath.Path, first: Config | None, config: Config) -> dict[str, Any]:
     """The values that the sweep in `path` began with, where the same hparams set now gives others."""
-    match (path / _FILE).exists() and storage.read_json(path / _FILE):
-        case {"settings": dict(settings)}:
-            trials = sorted(each for each in path.iterdir() if each.name.startswith(_TRIAL))
-            runs = (RunFolder(each) for each in trials if (each / "config.json").exists())
-            first = next((Config.from_json(run.read_config()) for run in runs), None)
-            if first and (first.problem, first.hparams_set) == (config.problem, config.hparams_set):
+    if first and (first.problem, first.hparams_set) == (config.problem, config.hparams_set):
+        match storage.read_json(path / _FILE):
+            case {"settings": dict(settings)}:
                 then, now = first.hparams.identity(), config.hparams.identity()
                 return {name: then[name] for name in now if settings.get(name) != spell(now[name])}
     return {}

@@ -20,7 +20,7 @@ from jaxspeech.runs.run import Run, as_run, opened
 from jaxspeech.runs.training import Training
 from jaxspeech.runs.warm_start import inherited_assets, weights_digest
 from jaxspeech.storage import PathLike
-from jaxspeech.sweeps.study import BEST, Study, Trial, check_place, earlier_hparams
+from jaxspeech.sweeps.study import BEST, Study, Trial, check_place, earlier_hparams, first_trial
 
 log = logging.getLogger(__name__)
 
@@ -82,6 +82,9 @@ def sweep(
     ranges = RANGES[hparams_range] if isinstance(hparams_range, str) else hparams_range
     start = as_run(warm_start_from) if warm_start_from else None
     warm = opened(start) if start else None
+    check_place(path := storage.absolute(output_dir))
+    if (first := first_trial(path)) and first.problem == problem and model in (None, first.model):
+        hparams_set = hparams_set or first.hparams_set  # The default may have changed since.
     given: Any = {"train_steps": train_steps, "random_seed": random_seed, "data_dir": data_dir, "data": data}
     base = configure(problem, model, hparams_set, hparams, warm=warm.config if warm else None, **given)
     fixed = base.hparams.resolve(hparams) | ({} if train_steps is None else {"train_steps": train_steps})
@@ -90,8 +93,7 @@ def sweep(
         raise UserError(f"{abridged(sorted(both))} is both set and searched")
     if trials < 1 or not ranges.names:
         raise UserError("a sweep needs at least one trial, and one hparam to search")
-    check_place(path := storage.absolute(output_dir))
-    earlier = earlier_hparams(path, base)
+    earlier = earlier_hparams(path, first, base)
     kept = {name: value for name, value in earlier.items() if name not in searched and name not in fixed}
     base, fixed = dataclasses.replace(base, hparams=base.hparams.replace(kept)), fixed | kept
     values, examples = (

@@ -5,11 +5,10 @@ import soundfile
 import soxr
 
 from jaxspeech import UserError
-from jaxspeech.audio import channels, clips, conversion, files
+from jaxspeech.audio import channels, clips, conversion, files, synthesis
 from jaxspeech.audio.sound import to_wav
-from tests import whistles
 
-SOUND = whistles.say("peak", 0, 0)
+SOUND = synthesis.say("peak", 0, 0)
 
 
 def read(source):

@@ -2,19 +2,24 @@ import re
 
 import pytest
 
+from jaxspeech.data import demo
 from tests import processes
 
 
-def check(out):
+def check(out, picture):
     assert float(re.search(r"^accuracy: (\S+)$", out, re.MULTILINE)[1]) >= 0.9
+    assert re.findall(r"^heard '(\w+)'", out, re.MULTILINE) == list(demo.KEYWORDS)
     assert "jaxspeech train --problem=keywords" in out
+    assert out.rstrip().endswith(str(picture)) and picture.read_bytes().startswith(b"\x89PNG")
 
 
-def test_the_demo_learns_with_a_small_network(cli, shrink):
-    shrink({"channels": [8, 16], "hidden_size": 32, "batch_size": 16, "frame_step": 400, "save_every": 400})
-    check(cli("demo").out)
+def test_the_demo_learns_with_a_small_network_and_leaves_only_its_picture(cli, shrink, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shrink({"channels": [8, 16, 32, 32], "hidden_size": 32, "batch_size": 16, "save_every": 400})
+    check(cli("demo").out, *tmp_path.iterdir())
 
 
 @pytest.mark.slow
-def test_the_demo_learns_as_it_is():
-    check(processes.finish(processes.start("demo", **processes.OPTIMISED), timeout=600))
+def test_the_demo_learns_as_it_is(tmp_path):
+    process = processes.start("demo", f"--output_dir={tmp_path}", **processes.OPTIMISED)
+    check(processes.finish(process, timeout=600), tmp_path / "jaxspeech_demo.png")

@@ -219,7 +219,7 @@ TABLE += [("ctc", check) for check in CHECKS if check is not decoding]
 
 # A sweep only starts training and reads its metrics. `tests/api` and the manual's commands run sweeps too.
 TABLE = [pytest.param(*row, marks=pytest.mark.slow) if row[1] is sweeping else row for row in TABLE]
-# The pretrained model, which is a BC-ResNet, goes through most commands by default.
+# BC-ResNet compiles slowly, and its stored runs in `tests/frozen` are resumed and used by default.
 TABLE += [pytest.param("bc_resnet", check, marks=pytest.mark.slow) for check in CHECKS]
 
 

@@ -6,10 +6,11 @@ import pytest
 
 import jaxspeech
 from jaxspeech import extend
+from jaxspeech.audio import synthesis
 from jaxspeech.config.hparams import HParams
 from jaxspeech.data import in_memory
 from jaxspeech.runs.configuring import configure
-from tests import tiny, whistles
+from tests import tiny
 
 
 def problem_of(name, data, **hparams):
@@ -41,7 +42,7 @@ def test_pairs_keep_their_sides_and_their_splits(form):
 
 def test_clips_keep_their_samples_and_labels():
     words = ["rise", "fall"] * 3
-    clips = np.stack([whistles.say(word, speaker, 0) for speaker, word in enumerate(words)])
+    clips = np.stack([synthesis.say(word, speaker, 0) for speaker, word in enumerate(words)])
     data = {"train": (clips[:4] / 32768, words[:4]), "valid": list(zip(clips[4:], words[4:], strict=True))}
     found = {each.reference: each.input for each in problem_of("keywords", data).examples("valid")}
     np.testing.assert_array_equal([found["rise"], found["fall"]], clips[4:])

@@ -11,12 +11,13 @@ import soundfile
 
 import jaxspeech
 from jaxspeech.audio import clips as clipping
+from jaxspeech.audio import synthesis
 from jaxspeech.data.keywords import edits, mining
 from jaxspeech.data.keywords.draws import Table
 from jaxspeech.runs.configuring import configure
 from jaxspeech.tasks.keywords.stream_scores import Streams
 from jaxspeech.training.state import flatten
-from tests import tiny, whistles
+from tests import tiny
 
 
 def problem(data_dir, **hparams):
@@ -80,7 +81,7 @@ def test_mining_draws_the_alarms_that_remain():
 
 def test_a_mining_run_resumes_exactly_and_stores_a_threshold_that_holds(train, tmp_path):
     for number in range(5):
-        speech = [whistles.say(word, 50 + number, 0) for word in ("dip", "peak", "flat")]
+        speech = [synthesis.say(word, 50 + number, 0) for word in ("dip", "peak", "flat")]
         soundfile.write(tmp_path / f"{number}.wav", np.concatenate(speech), 16_000)
     hparams = {"negatives": [str(tmp_path)], "negative_share": 0.4, "mined_share": 0.6, "mine_every": 3}
     whole = train("keyword_cnn", tmp_path / "whole", hparams)

@@ -9,9 +9,10 @@ import soundfile
 
 import jaxspeech
 from jaxspeech import UserError
+from jaxspeech.audio import synthesis
 from jaxspeech.runs.configuring import configure
 from jaxspeech.runs.run import opened
-from tests import tiny, whisper_files, whistles
+from tests import tiny, whisper_files
 from tests.whisper_files import ID
 
 
@@ -23,7 +24,7 @@ def problem(data_dir=None, data=None, **hparams):
 
 def record(path, number=0, seconds=1):
     path.parent.mkdir(parents=True, exist_ok=True)
-    soundfile.write(path, np.tile(whistles.say("rise", number, 0), seconds), 16_000)
+    soundfile.write(path, np.tile(synthesis.say("rise", number, 0), seconds), 16_000)
 
 
 def texts(own, *splits):
@@ -133,7 +134,7 @@ def test_a_long_recording_is_refused_in_training_and_still_transcribed_in_evalua
 
 
 def test_the_loss_is_over_the_language_the_text_and_its_end_or_over_no_speech():
-    pairs = [(whistles.say("rise", 0, 0), "rise fall")]
+    pairs = [(synthesis.say("rise", 0, 0), "rise fall")]
     silent = problem(data={"train": [(np.zeros(99), "")]}, empty_is_silence=True).train_batches(0)[0]
     assert set(silent["targets"][silent["weight"] > 0]) == {ID["nospeech"]}
     batch = problem(data={"train": pairs}, noise_share=0.5).train_batches(0)[0]

@@ -5,7 +5,7 @@ import numpy as np
 import soundfile
 
 from experiments import kaggle_keywords
-from tests import whistles
+from jaxspeech.audio import synthesis
 from tests.data.test_keywords import write_arrays
 from tests.tiny import BUNDLED
 
@@ -16,7 +16,7 @@ def test_folders_with_an_old_checkpoint_in_the_job_folder(cli, clips, tmp_path):
     (tmp_path / "train" / "validation_list.txt").write_text("yes/voice003_nohash_0.wav\n")
     (tmp_path / "test" / "audio").mkdir(parents=True)
     for name, length in (("clip_b.wav", 16_000), ("clip_a.wav", 5000)):
-        soundfile.write(tmp_path / "test" / "audio" / name, whistles.say("rise", 50, 0)[:length], 16_000)
+        soundfile.write(tmp_path / "test" / "audio" / name, synthesis.say("rise", 50, 0)[:length], 16_000)
     job = tmp_path / "job"
     job.mkdir()
     for path in (BUNDLED / "speech" / "cnn_ckpt").iterdir():

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from experiments import speech_commands
+from jaxspeech.audio import synthesis
 from jaxspeech.audio.sound import Sound
-from tests import whistles
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_it_prints_shapes_then_trains_and_tests_at_another_rate(cli, tmp_path):
     for word, sound in (("yes", "rise"), ("no", "fall")):
         (tmp_path / word).mkdir()
         for speaker in range(3):
-            Sound(whistles.say(sound, speaker, 0), 16_000).save(tmp_path / word / f"{speaker}_nohash_0.wav")
+            Sound(synthesis.say(sound, speaker, 0), 16_000).save(tmp_path / word / f"{speaker}_nohash_0.wav")
     flags = [
         f"--path={tmp_path}",
         "--sr=4",

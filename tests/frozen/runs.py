@@ -14,8 +14,9 @@ import tarfile
 import tempfile
 
 import jaxspeech
+from jaxspeech.audio import synthesis
 from jaxspeech.audio.sound import Sound
-from tests import tiny, whistles
+from tests import tiny
 
 FOLDER = pathlib.Path(__file__).with_name("stored")
 FAMILIES = ("keyword_cnn", "bc_resnet", "causal_conv", "transformer_xl", "seq2seq", "transformer", "whisper")
@@ -38,7 +39,7 @@ def write_data(model, folder):
     for word in ("rise", "fall", "dip"):
         (folder / word).mkdir()
         for speaker in range(5):
-            Sound(whistles.say(word, speaker, 0)[7000:8600], 16_000).save(
+            Sound(synthesis.say(word, speaker, 0)[7000:8600], 16_000).save(
                 folder / word / f"{speaker}_nohash_0.wav"
             )
     if model == "whisper":

@@ -75,7 +75,7 @@ def folder(files, tmp_path, monkeypatch, own_registries, shrink):
     for path in files.iterdir():
         (tmp_path / path.name).symlink_to(path)
     (tmp_path / "demo").mkdir()
-    (tmp_path / "demo" / "clips").symlink_to(files / "whistles")
+    (tmp_path / "demo" / "clips").symlink_to(files / "demo_clips")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda _, file, **options: tiny.whisper() / file)

@@ -5,9 +5,11 @@ import shutil
 
 import numpy as np
 
+from jaxspeech.audio import synthesis
 from jaxspeech.audio.sound import Sound
+from jaxspeech.data import demo
 from jaxspeech.recipes.keywords import TEN_WORDS
-from tests import tiny, whistles
+from tests import tiny
 from tests.compat.test_transformer_xl import CHECKPOINT, write_corpus
 from tests.teaching import chords
 
@@ -16,7 +18,7 @@ AUDIO = re.compile(r"[\w/]+\.(?:wav|flac|m4a|mp3)\b")
 
 
 def say(number, speaker=0):
-    return whistles.say(list(whistles.CONTOURS)[number % 5], speaker, number // 5)
+    return synthesis.say(list(synthesis.CONTOURS)[number % 5], speaker, number // 5)
 
 
 def write_words(folder, words, speakers=3):
@@ -28,7 +30,7 @@ def write_words(folder, words, speakers=3):
 
 def write(folder):
     write_words(folder / "clips", [*TEN_WORDS, "cat"])
-    whistles.write_keywords(folder / "whistles", speakers=3)
+    demo.write_clips(folder / "demo_clips")
     write_words(folder / "mine", ["computer"])
     write_words(folder / "read_speech", ["train", "test"], 4)
     write_words(folder / "more_clips", ["any"], 2)

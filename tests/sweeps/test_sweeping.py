@@ -152,3 +152,11 @@ def test_a_full_disk_stops_a_sweep_and_fails_no_trial(scripted, monkeypatch):
         patch.setattr(Scripted, "fit", fail)
         scripted(trials=2)
     assert [trial.state for trial in scripted(trials=2).trials] == ["complete"] * 2
+
+
+def test_a_sweep_keeps_its_model_when_the_default_changes(own_code, tmp_path, monkeypatch):
+    options = {"problem": "tones", "data_dir": ".", "hparams_range": "basic", "train_steps": 1}
+    sweep = functools.partial(
+        jaxspeech.sweep, output_dir=tmp_path, trials=1, mesh=tiny.one_device(), **options
+    )
+    assert sweep(model="frames").command == sweep().command

@@ -5,16 +5,16 @@ import numpy as np
 import pytest
 
 from jaxspeech import UserError
+from jaxspeech.audio import synthesis
 from jaxspeech.runs.configuring import configure
 from jaxspeech.runs.run import opened
-from tests import whistles
 
 
 @pytest.mark.parametrize("hop_ms", [50, 140])
 def test_each_hops_score_is_that_of_the_whole_recordings_frames(trained, hop_ms):
     run, audio = (
         trained("causal_conv"),
-        np.concatenate([whistles.say(x, 0, 0) for x in ("rise", "dip", "fall")]),
+        np.concatenate([synthesis.say(x, 0, 0) for x in ("rise", "dip", "fall")]),
     )
     detector = run.detector(hparams={"hop_ms": hop_ms})
     assert detector.hop == {50: 800, 140: 2400}[hop_ms]
@@ -26,7 +26,7 @@ def test_each_hops_score_is_that_of_the_whole_recordings_frames(trained, hop_ms)
 
 
 def test_scoring_many_hops_at_once_gives_the_detectors_scores(trained):
-    run, audio = trained("causal_conv"), np.tile(whistles.say("rise", 0, 0), 10)
+    run, audio = trained("causal_conv"), np.tile(synthesis.say("rise", 0, 0), 10)
     detector = run.detector()
     chunks = audio.reshape(-1, 1, detector.hop) / np.float32(32768)
     scores = jax.lax.scan(detector.step, detector.initial_state(), chunks)[1].score[:, 0]
