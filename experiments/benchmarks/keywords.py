@@ -84,6 +84,10 @@ def action(flags: FlagValues, paths: list[str]) -> None:
         hits = heard.events(thresholds) & (heard.labels == wanted[slots])[None]
         scores[name] = [len(set(slots[own])) / len(wanted) for own in hits]
 
+    others = [clip for word, clip in said if word == UNKNOWN]
+    scores["other_words"] = (
+        trace(in_stream(others, faint, None)).events(thresholds).sum(1) / len(others)
+    ).tolist()
     for name, recordings in ("speech", speech), ("noises", noises):
         joined = conversion.to_int16(np.concatenate(recordings))
         scores[f"{name}_hours"] = len(joined) / SAMPLE_RATE / 3600

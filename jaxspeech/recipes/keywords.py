@@ -76,8 +76,8 @@ _WIDE = _BASE | {
     "hidden_size": 160,
     "frame_length": 480,
     "frame_step": 320,
-    "train_steps": 7200,
-    "weight_decay": 0.3,
+    "train_steps": 5000,
+    "weight_decay": 0.2,
     "label_smoothing": 0.1,
     "stand_in_negatives": True,
     "negative_share": 0.05,
@@ -85,12 +85,11 @@ _WIDE = _BASE | {
     "unknown_share": 0.12,
     "silence_share": 0.06,
     "reversed_share": 0.15,
-    "shift_ms": 200,
     "speed_change": 0.2,
-    "gain_db": 14,
-    "noise_snr_db": 3,
-    "time_mask_width": 6,
-    "frequency_mask_width": 7,
+    "noise_prob": 0.6,
+    "noise_snr_db": 8,
+    "time_mask_width": 5,
+    "unknown_penalty": 0.5,
 }
 _add_set("keyword_cnn_wide", "The best short recipe for clips and streams.", _WIDE)
 
@@ -196,12 +195,19 @@ _FEW_TAKES = {
     "negative_share": 0.5,
     "mine_every": 20,
 }
+# Longer or faster training forgets real speech, which the stand-in negatives lack. So the logits stay small,
+# and the penalty makes up for that.
+_GENTLE = {
+    "train_steps": 300,
+    "batch_size": 24,
+    "learning_rate": 5e-4,
+    "warmup_steps": 20,
+    "unknown_penalty": 1,
+}
 _add_set(
     "causal_conv_own_words",
     "Teaches the pretrained model new words, from a few clips.",
-    _ROOMS
-    | _FEW_TAKES
-    | {"words": [], "batch_size": 24, "learning_rate": 5e-4, "warmup_steps": 20, "unknown_penalty": 0},
+    _ROOMS | _FEW_TAKES | _GENTLE | {"words": []},
 )
 
 _PRETRAINED = _STREAMS | {
