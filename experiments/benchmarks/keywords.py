@@ -23,6 +23,7 @@ from jaxspeech.audio import clips, conversion, folders
 from jaxspeech.audio.whisper_window import SAMPLE_RATE
 from jaxspeech.cli.program import Program
 from jaxspeech.data.keywords.hparams import SILENCE, UNKNOWN
+from jaxspeech.models.speech_finder import chance_of_speech
 from jaxspeech.runs.run import opened
 
 _SLOT, _SILENCES, _TIMED_SECONDS = 3 * SAMPLE_RATE, 300, 120
@@ -40,10 +41,11 @@ program.define("list", "thresholds", [], "Further thresholds to score, besides t
 def clip_accuracy(
     run: jaxspeech.Run, said: Sequence[tuple[str, np.ndarray]], noises: Any
 ) -> dict[str, float]:
-    """The examples of `silence` are seconds of the noises, at any level up to full scale."""
+    """The examples of `silence` are seconds of the noises, at any level, in which nobody speaks."""
     rng = np.random.default_rng(0)
-    seconds = (clips.fit(noises[i], SAMPLE_RATE) for i in rng.permutation(len(noises))[:_SILENCES])
-    said = [*said, *((SILENCE, x * np.float32(rng.random() / (np.abs(x).max() + 1e-4))) for x in seconds)]
+    seconds = np.array([clips.fit(noises[i], SAMPLE_RATE) for i in rng.permutation(len(noises))[:_SILENCES]])
+    seconds *= rng.random((len(seconds), 1)) / (np.abs(seconds).max(1, keepdims=True) + 1e-4)
+    said = [*said, *((SILENCE, x) for x in seconds[np.max(chance_of_speech(seconds), axis=1) < 0.5])]
     kinds = np.array([word if word in _SHARES else "keywords" for word, _ in said])
     results = run.predict([clip for _, clip in said])
     is_right = np.array([result.label == word for result, (word, _) in zip(results, said, strict=True)])

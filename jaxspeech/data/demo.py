@@ -12,6 +12,11 @@ from jaxspeech.audio.sound import Sound
 RATE = 16_000
 KEYWORDS, OTHER_WORDS = ("lights", "music", "door"), ("hello", "thanks", "window", "morning")
 VOICES = 60
+_HELD_OUT = {"validation_list.txt": range(43, 51), "testing_list.txt": range(51, 59)}
+
+
+def _name(word: str, voice: int) -> str:
+    return f"{word}/voice{voice:02d}_nohash_0.wav"
 
 
 @functools.cache
@@ -21,12 +26,15 @@ def _seconds(word: str) -> np.ndarray:
 
 
 def write_clips(folder: epath.Path) -> None:
-    """Writes `<word>/voice<number>_nohash_0.wav` for all voices but the last. Files that exist are kept."""
+    """Writes a clip of each word for all voices but the last. Files that exist are kept."""
     for word in (*KEYWORDS, *OTHER_WORDS):
         storage.make_folder(folder / word)
         for voice, samples in enumerate(_seconds(word)[:-1]):
-            if not (path := folder / word / f"voice{voice:02d}_nohash_0.wav").exists():
+            if not (path := folder / _name(word, voice)).exists():
                 Sound(samples, RATE).save(path)
+    for name, voices in _HELD_OUT.items():
+        if not (folder / name).exists():
+            storage.write_atomically(folder / name, "".join(f"{_name(KEYWORDS[0], n)}\n" for n in voices))
 
 
 def recording() -> tuple[list[str], Sound]:

@@ -78,7 +78,7 @@ _WIDE = _BASE | {
     "frame_step": 320,
     "train_steps": 5000,
     "weight_decay": 0.2,
-    "label_smoothing": 0.1,
+    "label_smoothing": 0.02,
     "stand_in_negatives": True,
     "negative_share": 0.05,
     "fragment_share": 0.3,

@@ -62,7 +62,8 @@ def earlier_hparams(path: epath.Path, first: Config | None, config: Config) -> d
         match storage.read_json(path / _FILE):
             case {"settings": dict(settings)}:
                 then, now = first.hparams.identity(), config.hparams.identity()
-                return {name: then[name] for name in now if settings.get(name) != spell(now[name])}
+                changed = (name for name in now if then[name] != now[name])
+                return {name: then[name] for name in changed if settings.get(name) != spell(now[name])}
     return {}
 
 

@@ -109,7 +109,13 @@ class TrainStep:
         return TrainState(state.step + 1, variables, optimizer, outcome.carry, average, feedback), sums
 
     def repeated(
-        self, state: TrainState, batches: Batch, count: jax.Array, seed: Any, schedule: Any, teacher: Any
+        self,
+        state: TrainState,
+        batches: Batch,
+        count: jax.Array,
+        seed: Any,
+        schedule: Any,
+        teacher: Any = None,
     ) -> tuple[TrainState, Sums]:
         """An update for each of the first `count` of `batches`, which are stacked. The sums are totals.
 

@@ -77,7 +77,7 @@ def test_predict_labels_what_it_can_and_names_the_rest(cli, trained, clips, tmp_
     [
         ("--hparams=lerning_rate=1", "did you mean 'learning_rate'"),
         ("--hparams=words=[rise,fell]", "no clips of 'fell'.*did you mean 'fall'"),
-        ("--hparams=mel_bands=4", "takes 40 bands"),
+        ("--model=bc_resnet --hparams=mel_bands=4", "takes 40 bands"),
         ("--model=keyword_cnn --hparams=mel_bands=4", "too small"),
         ("--problem=keyword", "did you mean 'keywords'"),
         ("--model=keyword_cn", "did you mean 'keyword_cnn'"),

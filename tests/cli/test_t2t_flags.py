@@ -51,7 +51,7 @@ def test_the_documented_model_and_problem_learn(own_code, cli, tmp_path, monkeyp
 
 
 def test_the_documented_problem_trains_under_its_own_default_set(own_code):
-    config = configure("tones", hparams="tau=0.25,blocks=[1,1,1,1],optimizer=sgd")
+    config = configure("tones", hparams="channels=[4],optimizer=sgd")
     problem = config.with_data(".").make_problem()
     trainer = config.make_trainer(problem.assets, Devices(tiny.one_device()))
     jax.eval_shape(trainer.dispatch, trainer.shapes(), *trainer.place([problem.train_batches(0)[0]]))

@@ -22,7 +22,7 @@ from tests import tiny
 
 def problem(data_dir, **hparams):
     return (
-        configure("keywords", "keyword_cnn", hparams={"words": ["rise"], **hparams})
+        configure("keywords", None, "keyword_cnn_base", {"words": ["rise"], **hparams})
         .with_data(data_dir)
         .make_problem()
     )

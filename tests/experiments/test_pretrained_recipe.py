@@ -12,7 +12,7 @@ from safetensors.numpy import load_file
 import jaxspeech
 from experiments.pretrained import gather, pack, sources, start, synthesise
 from jaxspeech import pretrained
-from jaxspeech.audio import files
+from jaxspeech.audio import files, synthesis
 from jaxspeech.models.phone_recogniser import QuickRecogniser, RecogniserHParams
 from jaxspeech.recipes.keywords import EIGHT_WORDS
 from tests import tiny

@@ -70,6 +70,7 @@ def train(folder, model=Bigram, hparams=None, **options):
 
 
 def test_a_module_reopens_in_another_process_only_when_it_is_given(tmp_path, monkeypatch):
+    monkeypatch.setattr("jaxspeech.runs.configuring.USER_FOLDERS", [])  # Other tests may have loaded one.
     run = train(tmp_path, functools.partial(Bigram, width=5))
     assert run.variables["params"]["layers"]["embedding"].shape[1] == 5
     monkeypatch.delitem(MODELS, "Bigram")
