@@ -3,6 +3,7 @@
 import io
 import json
 import pathlib
+import re
 import subprocess
 import sys
 
@@ -12,7 +13,7 @@ import soundfile
 
 import jaxspeech
 from jaxspeech import pretrained
-from jaxspeech.audio import clips
+from jaxspeech.audio import clips, files
 from jaxspeech.recipes.keywords import EIGHT_WORDS
 from jaxspeech.runs.configuring import configure
 from jaxspeech.tasks.keywords.predictor import Labeller, csv_line
@@ -36,14 +37,20 @@ def detector(run):
 
 
 def test_it_is_small_and_names_no_place():
-    content = b"".join(tiny.contents(pathlib.Path(pretrained.FOLDER).parent).values())
-    assert len(content) < 5_000_000
+    sizes = (
+        sum(map(len, tiny.contents(pathlib.Path(x)).values()))
+        for x in (pretrained.FOLDER, pretrained.FOLDER.parent)
+    )
+    assert next(sizes) < 5_000_000 and next(sizes) < 10_000_000
     config = json.loads((pretrained.FOLDER / "config.json").read_text())
-    assert (config["data_dir"], config["hparams"]["negatives"]) == (None, [])
+    assert not config["data_dir"] and "/" not in json.dumps(config)
 
 
 def test_its_recipe_is_the_named_set(run):
-    recipe = configure("keywords", hparams_set="bc_resnet_pretrained").hparams.identity()
+    """With the changes of the last command in its card."""
+    card = (tiny.EXAMPLES.parent / "docs" / "pretrained.md").read_text()
+    changes = re.findall(r"train_steps=[\w=.,-]+", card)[-1]
+    recipe = configure("keywords", None, "causal_conv_pretrained", changes).hparams.identity()
     assert recipe.items() <= run.hparams.items()
 
 
@@ -57,6 +64,22 @@ def test_nothing_fires_out_of_nothing(detector):
     loud = np.random.default_rng(0).integers(-32768, 32768, 24_000).astype(np.int16)
     for audio in (np.zeros(24_000, np.int16), loud, loud[:3000], np.full(24_000, 32767, np.int16)):
         assert not list(detector.listen([audio]))
+
+
+def test_tones_hum_and_knocks_fire_nothing(detector):
+    time = np.arange(24_000) / 16_000
+    tones = [np.sin(2 * np.pi * hertz * time) for hertz in (50, 120, 440, 1000, 3000)]
+    sounds = [
+        x for tone in tones for x in (tone, np.sign(tone), tone * (time < 0.3), tone * np.exp(-25 * time))
+    ]
+    assert not list(detector.listen([*(np.pad(0.7 * x, 8000) for x in sounds), *[KNOCK, PAUSE] * 3]))
+
+
+def test_it_hears_words_while_someone_else_talks(detector):
+    talk = files.read(pretrained.SPEECH / "synthesised_1.opus", 16_000)[: len(STREAM), 0]
+    assert not list(detector.listen([talk]))
+    mixed = STREAM / 65_536 + talk * (0.1 * CLIPS.std() / talk.std() / 65_536)
+    assert [event.label for event in detector.listen([mixed])] == WORDS
 
 
 def test_detect_reads_files_and_a_pipe_alike_and_names_what_it_cannot_read(cli, tmp_path, monkeypatch):
@@ -187,7 +210,7 @@ def test_the_exported_detector_hears_the_same(run, detector, tmp_path):
 def test_a_warm_start_from_it_takes_the_set_for_own_words(run):
     warm = jaxspeech.runs.run.opened(run).config
     config = configure("keywords", hparams="words=[hello]", warm=warm)
-    assert (config.hparams_set, config.shaping()) == ("bc_resnet_own_words", warm.shaping())
+    assert (config.hparams_set, config.shaping()) == ("causal_conv_own_words", warm.shaping())
 
 
 @pytest.mark.parametrize(

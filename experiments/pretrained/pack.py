@@ -56,7 +56,9 @@ def _pack_run(run: Opened, folder: RunFolder) -> None:
     storage.write_json(folder.calibration, run.calibration)
     storage.write_atomically(folder.metrics, run.folder.metrics.read_bytes())
     hparams = run.config.hparams.replace(dict.fromkeys(run.config.hparams.paths(), ()))
-    folder.write_config(dataclasses.replace(run.config, hparams=hparams, data_dir=None, choices={}).to_json())
+    folder.write_config(
+        dataclasses.replace(run.config, hparams=hparams, data_dir=None, usr_dir=None, choices={}).to_json()
+    )
 
 
 if __name__ == "__main__":

@@ -78,7 +78,7 @@ _WIDE = _BASE | {
     "frame_step": 320,
     "train_steps": 5000,
     "weight_decay": 0.2,
-    "label_smoothing": 0.02,
+    "label_smoothing": 0.1,
     "stand_in_negatives": True,
     "negative_share": 0.05,
     "fragment_share": 0.3,
@@ -89,7 +89,6 @@ _WIDE = _BASE | {
     "noise_prob": 0.6,
     "noise_snr_db": 8,
     "time_mask_width": 5,
-    "unknown_penalty": 0.5,
 }
 _add_set("keyword_cnn_wide", "The best short recipe for clips and streams.", _WIDE)
 

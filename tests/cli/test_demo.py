@@ -15,7 +15,7 @@ def check(out, picture):
 
 def test_the_demo_learns_with_a_small_network_and_leaves_only_its_picture(cli, shrink, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    shrink({"channels": [8, 16, 32, 32], "hidden_size": 32, "batch_size": 16, "save_every": 400})
+    shrink({"channels": [8, 16, 32, 64], "hidden_size": 64, "batch_size": 24, "save_every": 400})
     check(cli("demo").out, *tmp_path.iterdir())
 
 
