@@ -48,7 +48,7 @@ def action(flags: Flags, paths: list[str]) -> None:
     print(f"Scored on {scores['examples']} synthesised clips that training never heard.")
     print(f"accuracy: {scores['accuracy']:.2f}")
     print(f"A new voice says: {', '.join(said)}.")
-    detector = run.detector(0.7)  # The stored threshold is high, as the stand-in negatives say these words.
+    detector = run.detector(0.7)  # Below the stored threshold, since so short a run is less sure of itself.
     for event in detector.listen([sound.samples]):
         print(f"heard {event.label!r} at {event.start:.1f} s ({event.score:.2f})")
     picture = storage.absolute(flags.output_dir or ".") / _PICTURE

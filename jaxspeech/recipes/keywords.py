@@ -194,14 +194,20 @@ _FEW_TAKES = {
     "negative_share": 0.5,
     "mine_every": 20,
 }
-# Longer or faster training forgets real speech, which the stand-in negatives lack. So the logits stay small,
-# and the penalty makes up for that.
+# The takes are the only real speech here, so most of `unknown` is made from them. The model is still too
+# ready to take a real voice for the word, and the penalty corrects that.
 _GENTLE = {
-    "train_steps": 300,
+    "train_steps": 450,
+    "save_every": 450,
     "batch_size": 24,
-    "learning_rate": 5e-4,
+    "learning_rate": 8e-4,
     "warmup_steps": 20,
-    "unknown_penalty": 1,
+    "talker_prob": 0.1,
+    "unknown_share": 0.45,
+    "silence_share": 0.1,
+    "negative_share": 0.4,
+    "cut_share": 0.5,
+    "unknown_penalty": -1.2,
 }
 _add_set(
     "causal_conv_own_words",

@@ -48,9 +48,7 @@ def test_speech_is_found_under_a_tune_as_loud_as_itself():
 
 
 def test_a_brief_doubtful_sound_counts_only_in_a_short_clip(monkeypatch):
-    monkeypatch.setattr(
-        windows, "_probabilities", lambda variables, x: 0.7 * (np.arange(200) // 10 == 1)[None]
-    )
+    monkeypatch.setattr(windows, "chance_of_speech", lambda x: 0.7 * (np.arange(200) // 10 == 1)[None])
     sound = np.ones(64_000, np.int16)
     assert windows.find_speech(sound).max() <= windows.SPEECH
     assert windows.find_speech(sound * (np.arange(64_000) < 8000)).max() == 0.7

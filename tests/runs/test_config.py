@@ -49,7 +49,11 @@ def test_a_model_that_cannot_learn_the_problem_is_refused():
         configure("translate", "keyword_cnn")
 
 
-@pytest.mark.parametrize("name", SETS)
+_BETWEEN = ("whisper_small", "whisper_medium", "bc_resnet_1_5", "bc_resnet_2", "bc_resnet_6")
+"""A smaller and a larger set of each are traced by default."""
+
+
+@pytest.mark.parametrize("name", [pytest.param(x, marks=[pytest.mark.slow] * (x in _BETWEEN)) for x in SETS])
 def test_every_set_traces_its_step(name):
     config = configure(SETS[name].problem, None, name)
     trainer = config.make_trainer(config.stand_in_assets(), Devices(tiny.one_device()))
