@@ -12,7 +12,7 @@ import pathlib
 import sys
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from absl.flags import FlagValues
@@ -25,6 +25,7 @@ from jaxspeech.cli.program import Program
 from jaxspeech.data.keywords.hparams import SILENCE, UNKNOWN
 from jaxspeech.models.speech_finder import chance_of_speech
 from jaxspeech.runs.run import opened
+from jaxspeech.tasks.keywords.predictor import Labeller
 
 _SLOT, _SILENCES, _TIMED_SECONDS = 3 * SAMPLE_RATE, 300, 120
 _SHARES = {"keywords": 1 - 1 / 7 - 1 / 11, SILENCE: 1 / 7, UNKNOWN: 1 / 11}
@@ -45,7 +46,10 @@ def clip_accuracy(
     rng = np.random.default_rng(0)
     seconds = np.array([clips.fit(noises[i], SAMPLE_RATE) for i in rng.permutation(len(noises))[:_SILENCES]])
     seconds *= rng.random((len(seconds), 1)) / (np.abs(seconds).max(1, keepdims=True) + 1e-4)
-    said = [*said, *((SILENCE, x) for x in seconds[np.max(chance_of_speech(seconds), axis=1) < 0.5])]
+    said = [
+        *said,
+        *((SILENCE, x) for x in seconds[np.max(chance_of_speech(seconds), axis=1) < 0.5]),
+    ]
     kinds = np.array([word if word in _SHARES else "keywords" for word, _ in said])
     results = run.predict([clip for _, clip in said])
     is_right = np.array([result.label == word for result, (word, _) in zip(results, said, strict=True)])
@@ -65,9 +69,10 @@ def in_stream(keywords: Sequence[np.ndarray], behind: np.ndarray, below_db: floa
 
 def action(flags: FlagValues, paths: list[str]) -> None:
     run = jaxspeech.load(flags.run)
-    detector, labels = run.detector(), run.task.labels
+    detector, labeller = run.detector(), cast(Labeller, opened(run).predictor({})[0])
+    labels = detector.labels
     trace, thresholds = (
-        opened(run).predictor({})[0].trace,
+        labeller.trace,
         np.array([detector.threshold, *flags.thresholds], float),
     )
     words = [(pathlib.Path(name).parent.name, read(name)) for name in folders.search(flags.clips)]

@@ -33,7 +33,7 @@ def action(flags: FlagValues, paths: list[str]) -> None:
         if ".logits." not in name:
             arrays[name.replace(".network.", ".")] = array.astype(np.float32)
     state = {f"variables.{name}": array for name, array in arrays.items()}
-    write_run(RunFolder(flags.output), config, assets, {**state, "step": np.int32(0)})
+    write_run(RunFolder(flags.output), config, assets, {**state, "step": np.zeros((), np.int32)})
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax.traverse_util import unflatten_dict
 
 from jaxspeech import pretrained
@@ -35,7 +36,7 @@ class SpeechFinder(nn.Module):
         return nn.Dense(1)(nn.relu(nn.LayerNorm()(x)))[..., 0]
 
 
-def chance_of_speech(waveform: Waveforms) -> Float[Array, "B S"]:
+def chance_of_speech(waveform: Waveforms | np.ndarray) -> Float[Array, "B S"]:
     """The probabilities from the finder that ships in the package."""
     return _probabilities(_shipped(), waveform)
 
