@@ -21,6 +21,7 @@ NOT_RUN = [
     r"^(make|pip|uv|git|cd|export|source|python3 -m venv|\.venv/\S+) ",  # Setting up.
     r"^jaxspeech demo",  # `cli/test_demo.py` runs it.
     r"--microphone",  # `audio/test_microphone.py` runs it.
+    r"examples/listen.py",  # `teaching/test_teach.py` runs it.
     r"gs://|--master=|^jaxspeech plan ",  # A cloud, other hosts or libtpu.
     r"^jaxspeech download |tfds:|speech_commands_test",  # Downloads.
     r"experiments.pretrained.|experiments\.benchmarks\.(?!bigram)",  # Their size is their point.
