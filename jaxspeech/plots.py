@@ -124,11 +124,8 @@ def detections(detector: Any, samples: np.ndarray) -> Figure:
       detector: From `Run.detector`.
       samples: One channel at its sample rate: int16, or floats within 1.
     """
-    rate, hop, (sound, *others) = (
-        detector.sample_rate,
-        detector.hop,
-        conversion.to_float(np.asarray(samples)).T,
-    )
+    rate, hop = detector.sample_rate, detector.hop
+    sound, *others = conversion.to_float(np.asarray(samples)).T
     if others or not len(sound):
         raise UserError(f"give one channel of audio, not an array of the shape {np.shape(samples)}")
     chunks = clips.window(sound, 0, -(-len(sound) // hop) * hop).reshape(-1, 1, hop)

@@ -8,8 +8,8 @@ from etils import epath
 from jaxspeech import pretrained, storage
 from jaxspeech.audio import files
 from jaxspeech.audio.sound import Sound
+from jaxspeech.audio.synthesis import RATE
 
-RATE = 16_000
 KEYWORDS, OTHER_WORDS = ("lights", "music", "door"), ("hello", "thanks", "window", "morning")
 VOICES = 60
 _HELD_OUT = {"validation_list.txt": range(43, 51), "testing_list.txt": range(51, 59)}

@@ -33,7 +33,8 @@ def with_teacher(
 
 def taught_assets(teacher: Opened, inherited: Assets | None) -> Assets:
     """The assets of a warm start, with those that must be the teacher's, such as its vocabulary."""
-    shared = teacher.config.task.shared_with_student(teacher.assets)
+    task = teacher.config.task
+    shared = task.inherited(teacher.assets) if task.shares_assets else {}
     if inherited and any(inherited.get(name) != asset for name, asset in shared.items()):
         raise UserError(f"{teacher.name} has another vocabulary than the run of the warm start")
     return {**(inherited or {}), **shared}

@@ -88,6 +88,7 @@ class Task(abc.ABC):
       decoded_metrics: The same for those that the predictor's `score` adds.
       unit: What the sum `count` counts, for the log.
       shaping: The groups of hparams, besides the model's own, that the weights depend on.
+      shares_assets: Whether a run that is distilled from another takes its assets, such as a vocabulary.
       model: The Flax module.
       tokenizer: What `Run.tokenizer` gives.
     """
@@ -98,6 +99,7 @@ class Task(abc.ABC):
     decoded_metrics: ClassVar[Mapping[str, str]] = {}
     unit: str = "examples"
     shaping: ClassVar[tuple[type[Group], ...]] = ()
+    shares_assets: ClassVar[bool] = True
     model: Any
     tokenizer: Any = None
 
@@ -216,11 +218,6 @@ class Task(abc.ABC):
     def adopt(self, fresh: Variables, source: Variables, assets: Assets) -> Variables:
         """A warm start's variables, from those of a run with `assets`."""
         return source
-
-    @classmethod
-    def shared_with_student(cls, assets: Assets) -> Assets:
-        """The assets that a run which is distilled from this one must have too."""
-        return cls.inherited(assets)
 
     def teacher_logits(
         self, teacher: Self, variables: Variables, carry: Any, batch: Batch, *, key: jax.Array

@@ -55,6 +55,7 @@ class Classification(Task):
     groups = (*shaping, *_training, PriorHParams, DetectionHParams, BatchHParams)
     unit = "clips"
     needs = Classifier
+    shares_assets = False  # Each model has its own features, and labels are matched by name.
     metrics = {"loss": "min", "accuracy": "max", "mean_class_accuracy": "max"}
 
     def __init__(self, hparams: HParams, assets: Assets, make_model: Callable[..., nn.Module]) -> None:
@@ -142,11 +143,6 @@ class Classification(Task):
             total = distilled(total, logits, batch)
         total += self.hearing.further_loss(logits, batch["label"], weight)
         return total / jnp.maximum(sums["count"], 1), Outcome(sums, None, changed)
-
-    @classmethod
-    def shared_with_student(cls, assets: Assets) -> Assets:
-        """Nothing, since each model has its own features, and labels are matched by name."""
-        return {}
 
     def teacher_logits(
         self, teacher: Self, variables: Variables, carry: Any, batch: Batch, *, key: jax.Array

@@ -47,6 +47,7 @@ class Transcription(Task):
     groups = (BatchHParams, SpeechHParams, MaskHParams, LoraHParams, SmoothingHParams)
     unit = "tokens"
     needs = SpeechModel
+    shares_assets = False  # The student has its own start. Whisper's vocabularies differ in their sizes.
     metrics = {"loss": "min"}
     decoded_metrics = {"wer": "min", "cer": "min"}
 
@@ -90,11 +91,6 @@ class Transcription(Task):
         if "teacher" in batch:
             total = distilled(total, model.logits(outputs), batch)
         return total / jnp.maximum(sums["count"], 1), Outcome(sums)
-
-    @classmethod
-    def shared_with_student(cls, assets: Assets) -> Assets:
-        """Nothing, since the student has its own start. Whisper's vocabularies differ in their sizes."""
-        return {}
 
     def teacher_logits(
         self, teacher: Self, variables: Variables, carry: Any, batch: Batch, *, key: jax.Array
